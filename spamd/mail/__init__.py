@@ -1,0 +1,1 @@
+"""Message bytes to a bounded extract and an identity; header splicing. No I/O."""

@@ -1,0 +1,65 @@
+"""The bounded, decoded view of a message. The ledger stores it, and all features come from it."""
+
+import re
+
+import msgspec
+
+from spamd.mail import html, limits
+from spamd.mail.decoding import header_text
+from spamd.mail.message import Entity
+from spamd.mail.mime import leaves
+from spamd.mail.trace import sent_headers
+
+_URL = re.compile(r"""://[^\s<>"']{1,197}""")
+
+
+class Extract(msgspec.Struct, frozen=True, array_like=True):
+    """Part of the store's format: add fields only at the end, with a default."""
+
+    subject: str
+    sender: str
+    headers: list[tuple[str, str]]
+    text: str
+    links: list[tuple[str, str]]  # target, and the text shown for it
+    parts: list[tuple[str, str, str]]  # media type, file name, charset
+    tags: list[str]
+    hidden: int  # characters of HTML text that a reader cannot see
+
+
+def extract(message: Entity) -> Extract:
+    parts = leaves(message)
+    texts: list[str] = []
+    links: list[tuple[str, str]] = []
+    tags: set[str] = set()
+    hidden = 0
+    room, tags_left = limits.TEXT_CHARS, 2 * limits.HTML_TAGS
+    for part in parts:
+        if not part.shown or room <= 0:
+            continue
+        text = part.text()
+        if part.media_type == "text/html" and tags_left > 0:
+            tags_left -= text.count("<")
+            page = html.render(text)
+            text = page.text
+            links += page.links
+            tags |= page.tags
+            hidden += page.hidden
+        texts.append(_squeeze(text, room))
+        room -= len(texts[-1])
+    text = " ".join(filter(None, texts))
+    links += [(target, "") for target in _URL.findall(text)]
+    return Extract(
+        subject=header_text(message.get(b"subject")),
+        sender=header_text(message.get(b"from")),
+        headers=sent_headers(message.fields),
+        text=text,
+        links=links[: limits.LINKS],
+        parts=[(part.media_type[:80], part.filename[:200], part.charset[:40]) for part in parts],
+        tags=sorted(tags)[:100],
+        hidden=hidden,
+    )
+
+
+def _squeeze(text: str, room: int) -> str:
+    """Collapse white space first, so that blank lines cannot push words out of the window."""
+    return " ".join(text.split(None, room)[:room])[:room]

@@ -1,0 +1,1 @@
+"""An extract to hashed features, by field. No I/O."""

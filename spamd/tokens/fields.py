@@ -1,0 +1,107 @@
+"""Which text goes into which field. Each field is weighed as one witness."""
+
+import re
+from enum import IntEnum
+
+from spamd.mail import authentication
+from spamd.mail.extract import Extract
+
+# Change this with anything that changes a feature: snapshots of another version are rebuilt.
+TOKENIZER_VERSION = 1
+
+
+class Field(IntEnum):
+    PAIRS = 0
+    WORDS = 1
+    ROUTE = 2
+    SENDER = 3
+    RECIPIENTS = 4
+    HEADERS = 5
+    LINKS = 6
+    FORM = 7
+    SUBJECT_GRAMS = 8
+    HEADER_GRAMS = 9
+    TEXT_GRAMS = 10
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_grams", " fragments").replace("pairs", "word pairs")
+
+
+WORD_FIELDS = range(Field.WORDS, Field.SUBJECT_GRAMS)
+
+_FIELD_OF_HEADER = {
+    "received": Field.ROUTE,
+    "reply-to": Field.SENDER,
+    "sender": Field.SENDER,
+    "to": Field.RECIPIENTS,
+    "cc": Field.RECIPIENTS,
+}
+# How a text is encoded must not change its verdict; signatures are long and random.
+_NOT_EVIDENCE = frozenset(
+    "subject from content-type content-transfer-encoding mime-version authentication-results "
+    "dkim-signature domainkey-signature x-google-dkim-signature arc-seal arc-message-signature "
+    "arc-authentication-results autocrypt".split()
+)
+_HOST = re.compile(r"//(?:[^/?#\\@]*@)?([\w.-]+)")
+_NAMED_HOST = re.compile(r"(?:^|[\s/@\"'(<])((?:[a-z0-9-]{1,63}\.){1,6}[a-z]{2,12})\b")
+_ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_HIDDEN_CHARS = 200  # more than a newsletter's preview line
+
+
+def field_texts(message: Extract, authserv_id: str | None) -> list[str]:
+    """The text of each field from WORDS on, before folding."""
+    groups: dict[int, list[str]] = {field: [] for field in range(Field.ROUTE, Field.LINKS)}
+    lines = [message.sender]
+    for name, value in message.headers:
+        if name not in _NOT_EVIDENCE:
+            lines.append(f"{name}:{value}")
+            if field := _FIELD_OF_HEADER.get(name):
+                groups[field].append(value)
+            elif name != "date":
+                groups[Field.HEADERS].append(lines[-1])
+    groups[Field.SENDER].append(message.sender)
+    return [
+        f"{message.subject[:300]} {message.text}",
+        *(" ".join(group)[:2500] for group in groups.values()),
+        " ".join([target for target, _ in message.links])[:2000],
+        " ".join(_form(message, authserv_id)),
+        f" {message.subject[:300]} ",
+        "\n".join(lines)[:2500],
+    ]
+
+
+def sender_address(message: Extract) -> str:
+    found = _ADDRESS.search(message.sender)
+    return (found[1] if found else message.sender).lower()
+
+
+def _form(message: Extract, authserv_id: str | None) -> list[str]:
+    """Single-valued traits, one token each, so that their counts make a categorical model."""
+    traits = ["tag_" + tag for tag in message.tags]
+    for media_type, filename, _ in message.parts:
+        if filename or media_type != "text/plain":  # a text twin is free to add, so it says nothing
+            traits.append(_token("type", media_type))
+        if filename:
+            traits.append(_token("file", filename.rpartition(".")[2][:8]))
+    if message.hidden > _HIDDEN_CHARS:
+        traits.append("hidden_text")
+    for target, shown in message.links:
+        if "." in shown and (host := _HOST.search(target)) and _names_another(shown, host[1]):
+            traits.append("link_names_another_host")
+            break
+    display, bracket, address = message.sender.rpartition("<")
+    if bracket and "." in display and _names_another(display, address.rstrip("> ").rpartition("@")[2]):
+        traits.append("name_shows_another_domain")
+    traits += [_token(r.method, r.outcome) for r in authentication.results(message, authserv_id)]
+    return traits
+
+
+def _token(kind: str, value: str) -> str:
+    return f"{kind}_{_NOT_ALPHANUMERIC.sub('_', value)}"
+
+
+def _names_another(text: str, host: str) -> bool:
+    named = _NAMED_HOST.search(text[:200].lower())
+    return named is not None and named[1].split(".")[-2:] != host.lower().split(".")[-2:]
