@@ -1,0 +1,1 @@
+"""Naive Bayes variants, calibration and explanation. No I/O."""

@@ -1,0 +1,64 @@
+"""What the ledger says about a message, and how far one user's word is taken."""
+
+from collections import Counter
+from enum import IntEnum
+from typing import NamedTuple
+
+OPERATOR = ""
+
+
+class Authority(IntEnum):
+    """Stored in the ledger. Training and corrections rank equally, and above any inference."""
+
+    INFERENCE = 0
+    TRAINING = 1
+    CORRECTION = 2
+
+
+class Claim(NamedTuple):
+    """One owner's label for a message."""
+
+    owner: str
+    spam: bool
+    authority: Authority
+    seq: int
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        return self.authority != Authority.INFERENCE, self.seq
+
+
+class Lesson(NamedTuple):
+    message: int  # the ledger's number for it
+    identity: bytes
+    claims: tuple[Claim, ...]  # one per owner, strongest first
+
+
+class Allowances:
+    """Bounds how far one user can move the shared model.
+
+    A lesson's surprise is the probability that the shared model gave to the other label. A user's
+    surprises may add up to 5, plus 1 for every 20 lessons taken, up to 50 or 1% of what the others
+    taught, whichever is more. Past that, a surprising lesson teaches only that user's own layer.
+    """
+
+    def __init__(self) -> None:
+        self.taken: Counter[str] = Counter()
+        self.spent: dict[str, float] = {}
+
+    def speaks_for_site(self, owner: str) -> bool:
+        """The operator does, and so does a site's only user, who has taught most of the model."""
+        if owner == OPERATOR:
+            return True
+        alone = len(self.taken) <= (OPERATOR in self.taken) + (owner in self.taken)
+        return alone and self.taken[owner] >= self.taken[OPERATOR]
+
+    def admit(self, owner: str, surprise: float, total: int) -> bool:
+        if not self.speaks_for_site(owner):
+            own = self.taken[owner]
+            spent = self.spent.get(owner, 0) + surprise
+            if surprise > 0.1 and spent > 5 + min(own / 20, max(50, (total - own) / 100)):
+                return False
+            self.spent[owner] = spent
+        self.taken[owner] += 1
+        return True

@@ -1,0 +1,180 @@
+"""Changes the tables: a lesson at a time, or from scratch in an order of its own.
+
+Counts can be taken back exactly; correction weights cannot. So lessons are applied at once, and a
+refit later derives tables that depend on nothing but the lessons that stand.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from spamd.model import calibration, evidence, personal, pins
+from spamd.model import tables as column
+from spamd.model.calibration import Calibrator
+from spamd.model.lessons import OPERATOR, Allowances, Authority, Claim, Lesson
+from spamd.model.tables import Tables
+from spamd.tokens.features import Features, padded
+
+MINIMUM_OF_EACH = 10
+
+Studied = tuple[Lesson, Features]
+Loader = Callable[[Sequence[Lesson]], Iterable[Studied]]
+
+_BATCH = 32
+_CALIBRATE_AFTER = 5
+_REFIT_AT = 0.25  # changes since the last refit, as a share of all messages
+_PERSONAL_LESSONS = 500
+_PERSONAL_MARGIN = 3.0
+_PIN_MARGIN = 8.0
+
+
+class Trainer:
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        if not tables.calibration.any():
+            tables.calibration[:] = Calibrator.start()
+        self.calibrator = Calibrator()
+        self.allowances = Allowances()
+        self.counted: dict[int, bool] = {}  # each message in the counts, and whether as spam
+        self.changes = 0
+        self.tainted = False  # holds traces of something that was forgotten
+        self._uncalibrated = 0
+        self._padding: deque[Features] = deque(maxlen=64)
+        self._random = np.random.default_rng(0)
+
+    @property
+    def refit_due(self) -> bool:
+        return self.tainted or self.changes > max(2 * MINIMUM_OF_EACH, _REFIT_AT * len(self.counted))
+
+    def learn(self, studied: Iterable[Studied]) -> None:
+        """Bring the tables in line with lessons that are new or have changed."""
+        for batch in self._batches(studied):
+            self._learn_shared(batch)
+            self.changes += len(batch)
+            for lesson, features in batch:
+                for claim in lesson.claims:
+                    if _is_personal(claim):
+                        self._learn_personal(claim, features)
+        if self._uncalibrated > min(50, len(self.counted) // 20):
+            self._calibrate(steps=3)
+
+    def refit(self, lessons: Sequence[Lesson], load: Loader) -> None:
+        """Fill empty tables. Neither the order of `lessons` nor their history matters."""
+        trusted = [lesson for lesson in lessons if lesson.claims[0].owner == OPERATOR]
+        others = [lesson for lesson in lessons if lesson.claims[0].owner != OPERATOR]
+        for batch in self._batches(load(_spread(trusted) + _spread(others))):
+            self._learn_shared(batch)
+            if others and self._uncalibrated > len(self.counted) // 4:  # allowances need probabilities
+                self._calibrate(steps=3)
+        self._calibrate(steps=20)
+        chosen = _personal_claims(lessons)
+        for lesson, features in load(chosen):
+            self._learn_personal(lesson.claims[0], features)
+
+    def _batches(self, studied: Iterable[Studied]) -> Iterator[list[Studied]]:
+        """A batch is scored before any of it is learned, so it stays small beside what is known."""
+        batch = []
+        for item in studied:
+            batch.append(item)
+            if len(batch) >= min(_BATCH, len(self.counted) // 16):
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+    def _learn_shared(self, batch: list[Studied]) -> None:
+        tables = self.tables
+        rows = evidence.gather(tables, [features for _, features in batch])
+        scores = calibration.log_odds(tables.calibration, rows).tolist()
+        margins = (rows[:, column.TEXT_MARGIN] + rows[:, column.OTHER_MARGIN]).tolist()
+        calibrating = tables.messages.min() >= _CALIBRATE_AFTER
+        added: tuple[list[Features], list[Features]] = [], []
+        taught = []
+        for (lesson, features), row, score, margin in zip(batch, rows, scores, margins, strict=True):
+            before = self.counted.get(lesson.message)
+            spam = self._shared_label(lesson, before, score)
+            if spam is None or spam == before:
+                continue
+            if before is not None:
+                evidence.count(tables, [features], before, -1)
+            elif calibrating:
+                self.calibrator.record(int(spam), row)
+                self._uncalibrated += 1
+            self.counted[lesson.message] = spam
+            added[spam].append(features)
+            if evidence.error(tables, margin, spam):
+                taught.append((features, spam))
+        if calibrating:
+            self._record_padded(added[True])
+        for features, spam in taught:
+            evidence.correct(tables, features, spam)
+        evidence.count(tables, added[False], False, +1)
+        evidence.count(tables, added[True], True, +1)
+        self._padding.extend(added[False])
+
+    def _shared_label(self, lesson: Lesson, before: bool | None, score: float) -> bool | None:
+        trained = self.tables.messages.min() >= MINIMUM_OF_EACH
+        for claim in lesson.claims:
+            surprise = evidence.sigmoid(-score if claim.spam else score) if trained else 0.0
+            if claim.spam == before or self.allowances.admit(claim.owner, surprise, len(self.counted)):
+                return claim.spam
+        return None
+
+    def _record_padded(self, spam: list[Features]) -> None:
+        copies = []
+        for features in spam if self._padding else ():
+            if self._random.random() < calibration.PADDED_SHARE:
+                ham = [self._padding[index] for index in self._random.integers(len(self._padding), size=8)]
+                size = int(self._random.integers(100, 800))
+                copies.append(padded(features, ham, size, before=size % 2 == 0))
+        for row in evidence.gather(self.tables, copies) if copies else ():
+            self.calibrator.record(calibration.PADDED, row)
+
+    def _calibrate(self, steps: int) -> None:
+        self.tables.calibration[:] = self.calibrator.fit(self.tables.calibration, steps)
+        self._uncalibrated = 0
+
+    def _learn_personal(self, claim: Claim, features: Features) -> None:
+        tables, user, sign = self.tables, personal.user_key(claim.owner), 1 if claim.spam else -1
+        score = float(calibration.log_odds(tables.calibration, evidence.gather(tables, [features]))[0])
+        if claim.owner != OPERATOR:
+            personal.register(tables, user)
+            own_score = score + personal.shift(tables, user, features)
+            if sign * own_score < _PERSONAL_MARGIN:
+                personal.adjust(tables, user, features, sign * 2 * _PERSONAL_MARGIN - own_score)
+        if claim.authority == Authority.INFERENCE:
+            return
+        overruled = pins.verdict(tables, user, features) not in (None, claim.spam)
+        if overruled or (claim.authority == Authority.CORRECTION and sign * score < _PIN_MARGIN):
+            site_wide = self.allowances.speaks_for_site(claim.owner)
+            pins.add(tables, personal.EVERYONE if site_wide else user, features, claim.spam)
+
+
+def _is_personal(claim: Claim) -> bool:
+    return claim.owner != OPERATOR or claim.authority == Authority.CORRECTION
+
+
+def _spread(lessons: list[Lesson]) -> list[Lesson]:
+    """Each owner's ham and spam, shuffled by identity, at even intervals through the whole."""
+    groups = defaultdict(list)
+    for lesson in sorted(lessons, key=lambda lesson: lesson.identity):
+        groups[lesson.claims[0][:2]].append(lesson)
+    placed = [
+        ((index + 0.5) / len(group), lesson.identity, lesson)
+        for group in groups.values()
+        for index, lesson in enumerate(group)
+    ]
+    return [lesson for _, _, lesson in sorted(placed)]
+
+
+def _personal_claims(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Each owner's strongest and latest claims, one to a lesson, weakest first."""
+    by_owner = defaultdict(list)
+    for lesson in lessons:
+        for claim in filter(_is_personal, lesson.claims):
+            by_owner[claim.owner].append(lesson._replace(claims=(claim,)))
+    chosen = []
+    for own in by_owner.values():
+        chosen += sorted(own, key=lambda lesson: lesson.claims[0].rank)[-_PERSONAL_LESSONS:]
+    return sorted(chosen, key=lambda lesson: lesson.claims[0].rank)
