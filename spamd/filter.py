@@ -1,0 +1,55 @@
+"""The filter as a library: the daemon's own scoring and learning, on a configured store."""
+
+import os
+from typing import Literal
+
+from spamd.config import load
+from spamd.learning.follower import bring_up_to_date, current_tables
+from spamd.learning.teaching import correction, open_ledger
+from spamd.mail.message import identity, parse
+from spamd.screening import Explanation, Screener
+from spamd.store.ledger import Outcome, Selection
+from spamd.users import canonical
+from spamd.verdict import Verdict
+
+
+class Filter:
+    """Raises SpamdError where the configuration or the store cannot be used."""
+
+    def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
+        """`config` is a YAML file; without one, it is found as the command finds it."""
+        self._config = load(config)
+        self._screener: Screener | None = None
+
+    def classify(self, message: bytes, *, user: str | None = None) -> Verdict:
+        return self._current().for_recipients(message, [user or ""])[0]
+
+    def explain(self, message: bytes, *, user: str | None = None) -> Explanation:
+        return self._current().explain(message, user or "")
+
+    def learn(self, message: bytes, label: Literal["ham", "spam"], *, user: str | None = None) -> bool:
+        """Stored when this returns. False if it was known already."""
+        if label not in ("ham", "spam"):
+            raise ValueError(f"the label must be 'ham' or 'spam', not {label!r}")
+        with open_ledger(self._config) as ledger:
+            outcomes = ledger.teach(
+                [correction(self._config, message, spam=label == "spam", user=user, source="library")]
+            )
+        self.refresh()
+        return outcomes != [Outcome.KNOWN]
+
+    def forget(self, message: bytes, *, user: str | None = None) -> bool:
+        """False if it was not known."""
+        owner = canonical(user, self._config.users) if user else None
+        with open_ledger(self._config) as ledger:
+            forgotten = ledger.forget(Selection([identity(parse(message))], owner))
+            self._screener = Screener(self._config, bring_up_to_date(ledger, self._config).trainer.tables)
+        return forgotten > 0
+
+    def refresh(self) -> None:
+        """Take up what other processes have learned."""
+        self._screener = None
+
+    def _current(self) -> Screener:
+        self._screener = self._screener or Screener(self._config, current_tables(self._config))
+        return self._screener

@@ -1,0 +1,1 @@
+"""mbox, Maildir and IMAP: yield messages and say what changed. Strictly read-only."""

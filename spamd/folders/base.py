@@ -1,0 +1,76 @@
+"""What every kind of folder offers to the learner."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+# A copy's flags are a string of these.
+READ, JUNK_KEYWORD, NOT_JUNK_KEYWORD = "R", "J", "N"
+
+# A change in the same tick of the file system's clock would leave the same time stamp.
+_TICK_SECONDS = 1.0
+_KEYWORDS = {"junk": JUNK_KEYWORD, "notjunk": NOT_JUNK_KEYWORD, "nonjunk": NOT_JUNK_KEYWORD}
+
+
+class Place(StrEnum):
+    """What kind of folder a message is in. Stored."""
+
+    ORDINARY = "ordinary"
+    JUNK = "junk"
+    HAM = "ham"  # everything in it has this label
+    SPAM = "spam"
+
+
+class BusyError(Exception):
+    """A folder is being written, so a listing of it would be wrong. Try again soon."""
+
+
+class Copy(NamedTuple):
+    name: str
+    raw: bytes
+    arrived: float
+
+
+class Folder(ABC):
+    def __init__(self, name: str, place: Place) -> None:
+        self.name, self.place = name, place
+        self.problem: str | None = None  # why some copies could not be read
+        self.unsettled = False  # the last listing held something back
+
+    @abstractmethod
+    def stamp(self) -> str | None:
+        """Cheap, and different whenever the contents are. None if that can't be told yet."""
+
+    @abstractmethod
+    def listing(self) -> dict[str, str]:
+        """The flags of each complete message that is not marked deleted, by a lasting name."""
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> Iterator[Copy]:
+        """Copies from the last listing. Those that have gone since are left out."""
+
+    def sample(self) -> None:
+        """Read one message, to find out whether we can."""
+        with suppress(BusyError):
+            list(self.read(list(self.listing())[:1]))
+
+    @property
+    def watched(self) -> list[Path]:
+        """Directories whose changes may concern this folder."""
+        return []
+
+
+def flags(*, read: bool, keywords: Iterable[str]) -> str:
+    marks = {_KEYWORDS.get(keyword.lower().lstrip("$"), "") for keyword in keywords} - {""}
+    return READ * read + (marks.pop() if len(marks) == 1 else "")
+
+
+def stamp_of(paths: Iterable[Path]) -> str | None:
+    statuses = [path.stat() for path in paths]
+    if any(abs(time.time() - status.st_ctime) < _TICK_SECONDS for status in statuses):
+        return None
+    return " ".join(f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}" for status in statuses)

@@ -1,0 +1,63 @@
+"""Spreads batches over forked processes, which share the model without copying it."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import chain, islice
+from multiprocessing.connection import wait
+from typing import Any, TypeVar
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
+
+_WORTH_FORKING = 4
+_MOST = 16
+_work: Callable[[Any], Any]
+
+
+def cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(usable, _MOST)
+
+
+def spread(work: Callable[[Batch], Result], batches: Iterable[Batch], workers: int) -> Iterator[Result]:
+    """Results in order. Only a few batches are read ahead, so memory stays bounded."""
+    batches = iter(batches)
+    first = list(islice(batches, _WORTH_FORKING if workers > 1 else 0))
+    if len(first) < _WORTH_FORKING:
+        yield from map(work, chain(first, batches))
+        return
+    pending: deque[Future[Result]] = deque()
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,)) as pool:
+        for batch in chain(first, batches):
+            pending.append(pool.submit(_run, batch))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def die_with_parent() -> None:
+    """After kill -9 of the parent, no orphan may keep its sockets and locks."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            wait([parent.sentinel])
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _start(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    die_with_parent()
+
+
+def _run(batch: Any) -> Any:
+    return _work(batch)

@@ -1,0 +1,68 @@
+"""Private files that are replaced atomically, and locks between processes."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        adopt(path)
+
+
+def adopt(path: Path, like: Path | None = None) -> None:
+    """Give what root creates to the owner of its folder, so that the daemon can still open it."""
+    if os.geteuid() == 0:
+        owner = (like or path.parent).stat()
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def create(path: Path, like: Path | None = None) -> None:
+    """An empty private file, unless it exists."""
+    make_folder(path.parent)
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        return
+    adopt(path, like)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path, like: Path | None = None) -> Iterator[IO[bytes]]:
+    """Readers see the old file or the whole new one, whenever the writer dies."""
+    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            adopt(Path(file.name), like)
+            os.replace(file.name, path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def lock(path: Path, *, wait: bool, like: Path | None = None) -> IO[bytes] | None:
+    """Held until the file is closed or the process dies. None if it is taken and not waited for."""
+    create(path, like)
+    file = path.open("rb")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        file.close()
+        return None
+    return file

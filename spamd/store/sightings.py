@@ -1,0 +1,137 @@
+"""What has been seen in the followed folders, so that learning resumes where it stopped."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from spamd.store.database import Database
+from spamd.store.ledger import storable
+
+# Long enough for a message to come back out of Trash.
+_REMEMBER_SECONDS = 60 * 24 * 3600
+
+
+class FolderState(NamedTuple):
+    id: int
+    stamp: str | None
+    waiting: float | None  # the earliest of its copies'
+
+
+class CopyState(NamedTuple):
+    name: str
+    identity: bytes
+    flags: str
+    waiting: float | None  # when its grace period began
+    gone: float | None  # when a listing first missed it
+
+
+class SourceHealth(NamedTuple):
+    name: str
+    succeeded: float | None = None
+    learned: float | None = None
+    failed: float | None = None
+    error: str | None = None
+
+
+class Sightings:
+    """One account's records. Call the writing methods inside a transaction."""
+
+    def __init__(self, database: Database, account: str) -> None:
+        self._database, self._account = database, storable(account)
+
+    def folders(self, names: Sequence[str], *, drop_others: bool) -> list[FolderState]:
+        database, names = self._database, [storable(name) for name in names]
+        query = "SELECT name, id, stamp, waiting FROM folders WHERE account = ?"
+        known = {name: FolderState(*state) for name, *state in database.rows(query, self._account)}
+        dropped = [state.id for name, state in known.items() if drop_others and name not in names]
+        if dropped or known.keys() < {*known, *names}:
+            with database.transaction():
+                database.rows_in("DELETE FROM copies WHERE folder IN ({})", dropped)
+                database.rows_in("DELETE FROM folders WHERE id IN ({})", dropped)
+                for name in set(names) - known.keys():
+                    known[name] = FolderState(
+                        database.value("SELECT coalesce(max(id), 0) + 1 FROM folders"), None, None
+                    )
+                    database.rows(
+                        "INSERT INTO folders VALUES (?, ?, ?, NULL, NULL)",
+                        known[name].id,
+                        self._account,
+                        name,
+                    )
+        return [known[name] for name in names]
+
+    def finish(self, folder: int, stamp: str | None) -> None:
+        waiting = "(SELECT min(waiting) FROM copies WHERE folder = ? AND gone IS NULL)"
+        self._database.rows(
+            f"UPDATE folders SET stamp = ?, waiting = {waiting} WHERE id = ?", stamp, folder, folder
+        )
+
+    def copies(self, folder: int) -> dict[str, CopyState]:
+        query = "SELECT name, identity, flags, waiting, gone FROM copies WHERE folder = ?"
+        return {row[0]: CopyState(*row) for row in self._database.rows(query, folder)}
+
+    def save_copies(self, folder: int, copies: Iterable[CopyState]) -> None:
+        self._database.many(
+            "INSERT INTO copies VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (folder, name) DO UPDATE"
+            " SET identity = excluded.identity, flags = excluded.flags, waiting = excluded.waiting, gone = excluded.gone",
+            [(folder, *copy) for copy in copies],
+        )
+
+    def drop_copies(self, folder: int, copies: Sequence[CopyState]) -> None:
+        self._database.many(
+            "DELETE FROM copies WHERE folder = ? AND name = ?", [(folder, copy.name) for copy in copies]
+        )
+        self._database.many(
+            "UPDATE whereabouts SET touched = ? WHERE identity = ? AND account = ?",
+            [(time.time(), copy.identity, self._account) for copy in copies],
+        )
+
+    def folders_holding(self, identity: bytes) -> set[int]:
+        query = "SELECT folder FROM copies WHERE identity = ? AND gone IS NULL"
+        return {folder for (folder,) in self._database.rows(query, identity)}
+
+    def whereabouts(self, identities: Iterable[bytes]) -> dict[bytes, tuple[str, str, bool]]:
+        query = "SELECT identity, place, delivery, settled FROM whereabouts WHERE account = ? AND identity IN ({})"
+        rows = self._database.rows_in(query, identities, self._account)
+        return {identity: (place, delivery, bool(settled)) for identity, place, delivery, settled in rows}
+
+    def save_whereabouts(self, found: Iterable[tuple[bytes, tuple[str, str, bool]]]) -> None:
+        self._database.many(
+            "INSERT INTO whereabouts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (identity, account) DO UPDATE"
+            " SET place = excluded.place, delivery = excluded.delivery, settled = excluded.settled, touched = excluded.touched",
+            [
+                (identity, self._account, str(place), delivery, int(settled), time.time())
+                for identity, (place, delivery, settled) in found
+            ],
+        )
+
+
+def prune(database: Database) -> None:
+    with database.transaction():
+        database.rows(
+            "DELETE FROM whereabouts WHERE touched < ?"
+            " AND NOT EXISTS (SELECT 1 FROM copies WHERE copies.identity = whereabouts.identity)",
+            time.time() - _REMEMBER_SECONDS,
+        )
+
+
+def health(database: Database) -> dict[str, SourceHealth]:
+    return {row[0]: SourceHealth(*row) for row in database.rows("SELECT * FROM sources")}
+
+
+def report(database: Database, name: str, error: str | None, *, learned: bool) -> None:
+    """An error stays on record until a pass succeeds."""
+    now = time.time()
+    kept = ", ".join(
+        f"{column} = coalesce(excluded.{column}, sources.{column})"
+        for column in ("succeeded", "learned", "failed")
+    )
+    with database.transaction():
+        database.rows(
+            f"INSERT INTO sources VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET {kept}, error = excluded.error",
+            storable(name),
+            None if error else now,
+            now if learned else None,
+            now if error else None,
+            error and storable(error),
+        )

@@ -1,0 +1,126 @@
+"""The model on disk: plain arrays in a NumPy archive, with checksums, replaced atomically.
+
+A snapshot is only a cache of the ledger. One that can't be used is reported and rebuilt.
+"""
+
+import logging
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from spamd.model.tables import Tables
+from spamd.model.trainer import Trainer
+from spamd.store import files
+from spamd.store.ledger import Position
+from spamd.tokens.fields import TOKENIZER_VERSION
+
+FORMAT = 1
+
+_ABANDONED_SECONDS = 600
+_log = logging.getLogger(__name__)
+
+
+class Recipe(NamedTuple):
+    """What a model depends on besides the ledger."""
+
+    slots: int
+    authserv_id: str | None
+    tokenizer: int = TOKENIZER_VERSION
+    format: int = FORMAT
+
+
+class _Header(msgspec.Struct):
+    recipe: Recipe
+    position: Position
+    changes: int
+    tainted: bool
+    taken: dict[str, int]
+    spent: dict[str, float]
+
+
+class Snapshot:
+    def __init__(self, stem: Path, recipe: Recipe) -> None:
+        # A new release can prepare its snapshot while the old one still runs on its own.
+        self.path = stem.with_name(f"{stem.name}.model-{recipe.format}.{recipe.tokenizer}")
+        self.recipe = recipe
+        self._stem = stem
+
+    @property
+    def owner_like(self) -> Path | None:
+        return self._stem if self._stem.exists() else None
+
+    @contextmanager
+    def exclusive(self, *, wait: bool) -> Iterator[bool]:
+        """Spares two processes the same refit. Nothing breaks without it, so a failure grants it."""
+        with ExitStack() as stack:
+            granted = True
+            with suppress(OSError):
+                held = files.lock(
+                    self._stem.with_name(f"{self._stem.name}.lock"), wait=wait, like=self.owner_like
+                )
+                granted = held is not None and bool(stack.enter_context(held))
+            yield granted
+
+    def stamp(self) -> tuple[int, int] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def save(self, trainer: Trainer, position: Position) -> None:
+        allowances = trainer.allowances
+        header = _Header(
+            self.recipe, position, trainer.changes, trainer.tainted, allowances.taken, allowances.spent
+        )
+        files.make_folder(self.path.parent)
+        for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                leftover.unlink(missing_ok=True)
+        with files.replacing(self.path, self.owner_like) as file:
+            np.savez(
+                file,
+                header=np.frombuffer(msgspec.json.encode(header), np.uint8),
+                tables=trainer.tables.buffer,
+                messages=np.fromiter(trainer.counted, np.int64),
+                labels=np.fromiter(trainer.counted.values(), np.bool_),
+                samples=trainer.calibrator.samples,
+                seen=trainer.calibrator.seen,
+            )
+
+    def load(self) -> tuple[Trainer, Position] | None:
+        try:
+            with self.path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                header = msgspec.json.decode(archive["header"].tobytes(), type=_Header)
+                if header.recipe != self.recipe:
+                    _log.info("model %s was made with other settings; rebuilding it", self.path)
+                    return None
+                trainer = Trainer(Tables(self.recipe.slots, archive["tables"]))
+                trainer.counted = dict(
+                    zip(archive["messages"].tolist(), archive["labels"].tolist(), strict=True)
+                )
+                trainer.calibrator.samples[:] = archive["samples"]
+                trainer.calibrator.seen[:] = archive["seen"]
+        except FileNotFoundError:
+            return None
+        except (
+            OSError,
+            ValueError,
+            KeyError,
+            EOFError,
+            RuntimeError,
+            zipfile.BadZipFile,
+            msgspec.DecodeError,
+        ) as error:
+            _log.warning("model %s cannot be read (%s); rebuilding it from the ledger", self.path, error)
+            return None
+        trainer.changes, trainer.tainted = header.changes, header.tainted
+        trainer.allowances.taken.update(header.taken)
+        trainer.allowances.spent = header.spent
+        return trainer, header.position
