@@ -1,0 +1,57 @@
+"""The `spamd` command: argument parsing and printing only."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from spamd import __version__
+from spamd.errors import SpamdError
+from spamd.text import printable
+
+# A command's module is imported only when it runs, to keep start-up short.
+_COMMANDS = {
+    "running": ("serve", "init", "config", "doctor", "status"),
+    "teaching": ("train", "forget", "history"),
+    "scoring": ("classify", "explain", "filter"),
+    "measuring": ("evaluate", "tune"),
+    "keeping": ("export", "import", "rebuild"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in _COMMANDS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in _COMMANDS.items():
+            if cmd_name in names:
+                found = vars(import_module(f"spamd.cli.{module}")).values()
+                return next(
+                    item for item in found if isinstance(item, click.Command) and item.name == cmd_name
+                )
+        return None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="spamd")
+def _spamd() -> None:
+    """A spam filter that learns from your users' mailboxes.
+
+    A PATH is an mbox, a Maildir, a folder of message files, one message, or - for standard input.
+    """
+
+
+def main() -> None:
+    # Our matrices are tiny; BLAS threads would only cost start-up time and get in fork's way.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        _spamd(prog_name="spamd")
+    except (SpamdError, OSError) as error:
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
+        sys.exit(f"spamd: {printable(cause)}")

@@ -1,0 +1,1 @@
+"""Replays labelled mail, measures the result, tunes thresholds and draws the report."""

@@ -1,0 +1,74 @@
+"""Scores each message and only then learns it, with the daemon's code and a ledger in memory."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from spamd.config import Config
+from spamd.config.settings import Kind
+from spamd.learning import follower
+from spamd.learning.training import Prepared
+from spamd.model.counts import Floats
+from spamd.model.lessons import OPERATOR, Authority
+from spamd.screening import Screener
+from spamd.store.ledger import Ledger, Teaching, unpack
+from spamd.tokens.features import featurize
+
+
+class Feedback(NamedTuple):
+    delay: int = 0  # messages that arrive before a label does
+    mistakes_only: bool = False  # once verdicts have started
+
+
+class Scores(NamedTuple):
+    kind: str
+    spam: NDArray[np.bool_]
+    log_odds: Floats
+    verdicts: NDArray[np.str_]
+
+
+def replay(
+    stream: Sequence[Prepared],
+    config: Config,
+    kinds: Sequence[Kind],
+    feedback: Feedback,
+    advance: Callable[[int], object] = int,
+) -> list[Scores]:
+    """The first kind's verdicts are the ones that users see and correct."""
+    configs = [replace(config, allow_senders=(), model=replace(config.model, kind=kind)) for kind in kinds]
+    results: list[list[tuple[float, str]]] = [[] for _ in kinds]
+    with Ledger(":memory:") as ledger:
+        model = follower.refit(ledger, config)
+        for index, item in enumerate(stream):
+            message = unpack(item.packed)
+            features = featurize([message], config.authserv_id)[0]
+            for result, settings in zip(results, configs, strict=True):
+                log_odds, verdict = Screener(settings, model.trainer.tables).ranking(message, features)
+                result.append((log_odds, verdict.label))
+            if (due := index - feedback.delay) >= 0 and (
+                teaching := _feedback(stream[due], results[0][due][1], feedback)
+            ):
+                ledger.teach([teaching])
+                current = follower.catch_up(ledger, config, model)
+                model = (
+                    current if current and not current.trainer.refit_due else follower.refit(ledger, config)
+                )
+            advance(1)
+    labels = np.array([item.spam for item in stream], np.bool_)
+    return [
+        Scores(
+            kind, labels, np.array([score for score, _ in result]), np.array([label for _, label in result])
+        )
+        for kind, result in zip(kinds, results, strict=True)
+    ]
+
+
+def _feedback(item: Prepared, verdict: str, feedback: Feedback) -> Teaching | None:
+    selective = feedback.mistakes_only and verdict != "untrained"
+    if selective and (verdict == "spam") == item.spam:
+        return None
+    authority = Authority.CORRECTION if selective else Authority.TRAINING
+    return Teaching(item.identity, item.packed, OPERATOR, item.spam, authority, "replay", "replayed")

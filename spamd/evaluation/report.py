@@ -1,0 +1,170 @@
+"""The result of a replay, as rows for a terminal or as one self-contained HTML page."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+import numpy as np
+
+from spamd.config.settings import Thresholds
+from spamd.evaluation.charts import Axis, Chart
+from spamd.evaluation.measures import Measures, measure, reliability
+from spamd.evaluation.replay import Scores
+from spamd.learning.training import Prepared
+from spamd.model.evidence import logit, sigmoid
+from spamd.store.ledger import unpack
+from spamd.text import printable
+
+_MISTAKES = 10
+_RANGE = 30
+_RATES = Axis("", [0.0001, 0.001, 0.01, 0.1, 1], lambda rate: f"{100 * rate:g}%", logarithmic=True)
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
+h2 { font-size: 1.05rem; margin: 1.6rem 0 .3rem }
+section { display: grid; grid-template-columns: repeat(auto-fit, minmax(22rem, 1fr)); gap: 0 2.5rem }
+figure { margin: 0 } figcaption { color: #556; font-size: .88rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #e3e6ea; overflow-wrap: anywhere }
+td:first-child, td:nth-child(2), th { white-space: nowrap }
+text { font-size: 12px; fill: #556; text-anchor: middle } .end { text-anchor: end } .start { text-anchor: start }
+polyline { fill: none; stroke: currentColor; stroke-width: 2 } circle { fill: currentColor }
+.grid { stroke: #e3e6ea } .guide { stroke: #778; stroke-width: 1; stroke-dasharray: 4 3 }
+.c0 { color: #0868ac } .c1 { color: #d55e00 } .c2 { color: #00825c }
+"""
+
+
+def rows(results: Sequence[Measures]) -> list[list[str]]:
+    columns = [
+        {
+            "": result.kind,
+            "ham / spam": f"{result.ham} / {result.spam}",
+            "1-ROCA %": f"{result.one_minus_roca_percent:.3f}",
+            "  95% interval": "{:.3f} to {:.3f}".format(*result.one_minus_roca_interval),
+            **{
+                f"spam missed at {lost} ham lost": f"{missed:.1f}%"
+                for lost, missed in result.spam_missed_percent_at_ham_lost.items()
+            },
+            "ham lost at the thresholds": f"{result.ham_lost} (and {result.ham_unsure} unsure)",
+            "spam missed at the thresholds": f"{result.spam_missed} ({result.spam_unsure} of them unsure)",
+            "passed as untrained": str(result.untrained),
+            "log loss": f"{result.log_loss:.4f}",
+            "calibration error": f"{result.calibration_error:.4f}",
+        }
+        for result in results
+    ]
+    return [[name, *(column[name] for column in columns)] for name in columns[0]]
+
+
+def page(runs: Sequence[Scores], stream: Sequence[Prepared], thresholds: Thresholds) -> str:
+    charts = _roc(runs), _reliability(runs), _histogram(runs[0], thresholds), _learning_curve(runs)
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        f"<title>spamd evaluation</title><style>{_STYLE}</style><h1>spamd evaluation</h1>"
+        f"<p>{len(stream):,} messages, each scored before it was learned.</p>{_table(rows([measure(run) for run in runs]))}"
+        f"<section>{''.join(map(str, charts))}</section>"
+        f"<h2>Worst mistakes: ham that looked most like spam</h2>{_mistakes(runs[0], stream, spam=False)}"
+        f"<h2>Worst mistakes: spam that looked most like ham</h2>{_mistakes(runs[0], stream, spam=True)}</html>\n"
+    )
+
+
+def _table(cells: Iterable[Sequence[str]]) -> str:
+    lines = [
+        "".join(f"<{'td' if index else 'th'}>{escape(printable(cell))}" for cell in row)
+        for index, row in enumerate(cells)
+    ]
+    return f"<table><tr>{'<tr>'.join(lines)}</table>"
+
+
+def _roc(runs: Sequence[Scores]) -> Chart:
+    chart = Chart(
+        "ROC curve",
+        "Lower left is better.",
+        _RATES._replace(title="ham lost"),
+        _RATES._replace(title="spam missed"),
+    )
+    for index, run in enumerate(runs):
+        spam = run.spam[np.argsort(-run.log_odds)]
+        chart.line(
+            zip((~spam).cumsum() / (~spam).sum(), 1 - spam.cumsum() / spam.sum(), strict=True),
+            f"c{index}",
+            run.kind,
+        )
+    return chart
+
+
+def _reliability(runs: Sequence[Scores]) -> Chart:
+    ticks = [0, 0.25, 0.5, 0.75, 1]
+    caption = "Honest probabilities lie on the diagonal. The middle bins hold few messages."
+    chart = Chart(
+        "Reliability diagram", caption, Axis("probability given", ticks), Axis("share that was spam", ticks)
+    )
+    chart.line([(0, 0), (1, 1)], "guide")
+    for index, run in enumerate(runs):
+        bins = zip(*reliability(run.spam, run.log_odds), strict=True)
+        chart.line(
+            [(given / size, found / size) for size, given, found in bins if size],
+            f"c{index}",
+            run.kind,
+            dots=True,
+        )
+    return chart
+
+
+def _histogram(run: Scores, thresholds: Thresholds) -> Chart:
+    counts = Axis(
+        "messages",
+        [0.5, *(10**power for power in range(1, len(str(len(run.spam))) + 1))],
+        "{:.0f}".format,
+        logarithmic=True,
+    )
+    chart = Chart(
+        "Score histogram",
+        "The outer bins include all beyond.",
+        Axis("log-odds", range(-_RANGE, _RANGE + 1, 10)),
+        counts,
+    )
+    for spam, name in enumerate(("ham", "spam")):
+        heights, edges = np.histogram(
+            np.clip(run.log_odds[run.spam == spam], -_RANGE, _RANGE), 2 * _RANGE, (-_RANGE, _RANGE)
+        )
+        chart.line(zip(edges.repeat(2)[1:-1], heights.repeat(2), strict=True), f"c{spam}", name)
+    for row, name in enumerate(("unsure", "spam", "reject")):
+        if threshold := getattr(thresholds, name):
+            chart.mark(logit(threshold), f"{name} {threshold:g}", row)
+    return chart
+
+
+def _learning_curve(runs: Sequence[Scores]) -> Chart:
+    total = len(runs[0].spam)
+    seen = Axis(
+        "messages seen",
+        [10**power for power in range(1, max(2, len(str(total))) + 1)],
+        "{:,}".format,
+        logarithmic=True,
+    )
+    wrong = _RATES._replace(title="on the wrong side of 0.5", ticks=_RATES.ticks[1:])
+    chart = Chart("Learning curve", "Each point covers the messages since the one before.", seen, wrong)
+    ends = np.unique(np.geomspace(min(20, total), total, 9).round().astype(int)).tolist()
+    for index, run in enumerate(runs):
+        mistaken = (run.log_odds > 0) != run.spam
+        points = [(end, mistaken[start:end].mean()) for start, end in zip([0, *ends], ends, strict=False)]
+        chart.line(points, f"c{index}", run.kind, dots=True)
+    return chart
+
+
+def _mistakes(run: Scores, stream: Sequence[Prepared], *, spam: bool) -> str:
+    wrongness = np.where(
+        (run.spam == spam) & (run.verdicts != "untrained"), -run.log_odds if spam else run.log_odds, 0
+    )
+    cells = [["message", "probability", "from", "subject"]]
+    for index in np.argsort(-wrongness)[: min(_MISTAKES, (wrongness > 0).sum())]:
+        message = unpack(stream[index].packed)
+        cells.append(
+            [
+                stream[index].origin[-40:],
+                f"{sigmoid(run.log_odds[index]):.4f}",
+                message.sender[:60],
+                message.subject[:100],
+            ]
+        )
+    return _table(cells) if cells[1:] else "<p>None.</p>"
