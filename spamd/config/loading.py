@@ -155,9 +155,11 @@ def _anchored(config: Config, folder: Path) -> Config:
         paths(source, "ham", "spam", "maildir", "mbox", "password_file", "ca_file")
         for source in config.learn.sources
     ]
-    config = paths(config, "state", *([] if "://" in config.store else ["store"]))
+    if "://" not in config.store:
+        config = replace(config, store=absolute(config.store))
     return replace(
         config,
+        state=config.state and absolute(config.state),
         authserv_id=config.authserv_id and config.authserv_id.lower(),
         allow_senders=tuple(sender.lower().removeprefix("@") for sender in config.allow_senders),
         users=replace(

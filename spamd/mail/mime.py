@@ -58,9 +58,9 @@ class _Walk:
             for piece in self._pieces(entity.body, options.get("boundary", b""))
         ]
         if kind == "multipart/alternative" and children:
-            preferred = max(reversed(children), key=_richness)
+            best = max(map(_richness, children))  # among equals, clients differ, so all count
             children = [
-                child if child is preferred else [part._replace(shown=False) for part in child]
+                child if _richness(child) == best else [part._replace(shown=False) for part in child]
                 for child in children
             ]
         return [part for child in children for part in child]
@@ -92,4 +92,4 @@ def _content(entity: Entity) -> bytes:
 
 def _richness(parts: list[Part]) -> tuple[bool, bool]:
     shown = {part.media_type for part in parts if part.shown}
-    return "text/html" in shown, "text/plain" in shown
+    return "text/html" in shown, not shown.isdisjoint(("text/html", "text/plain"))

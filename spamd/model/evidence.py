@@ -24,6 +24,8 @@ _SMOOTHING = 0.2
 _RATE = 0.33
 _GRADIENT_FLOOR = 1e-4
 _PRIOR_OFFSET = 0.5
+_ENOUGH = 1e9
+_MOST = 1e9
 _WORTH_A_STEP = 1e-3
 _PASSAGE_WORDS = 20
 
@@ -112,10 +114,14 @@ def correct(tables: Tables, message: Features, spam: bool) -> None:
     rows = tables.rows.take(where, axis=0)
     sizes = np.diff(message.bounds)
     scale = (np.maximum(sizes, 1) ** -0.5).astype(np.float32).repeat(sizes)
-    if wrong := error(tables, float((rows[:, WEIGHT] * scale).sum()), spam):
+    margin = float((rows[:, WEIGHT] * scale).sum())
+    if wrong := error(tables, margin, spam):
         gradient = scale * np.float32(wrong)
         rows[:, GRADIENTS] += gradient * gradient
-        rows[:, WEIGHT] += _RATE * gradient / np.sqrt(rows[:, GRADIENTS] + _GRADIENT_FLOOR)
+        step = _RATE * gradient / np.sqrt(rows[:, GRADIENTS] + _GRADIENT_FLOOR)
+        # Going further than this message needs would let one wrong label move all the others.
+        needed = max(0, min(_MOST, _ENOUGH - (margin if spam else -margin)))
+        rows[:, WEIGHT] += step * min(1, needed / (abs(float((step * scale).sum())) + 1e-9))
         tables.rows.view(np.complex128).put(where, rows.view(np.complex128))  # whole rows at once
 
 

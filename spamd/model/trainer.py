@@ -4,6 +4,7 @@ Counts can be taken back exactly; correction weights cannot. So lessons are appl
 refit later derives tables that depend on nothing but the lessons that stand.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -140,9 +141,11 @@ class Trainer:
         score = float(calibration.log_odds(tables.calibration, evidence.gather(tables, [features]))[0])
         if claim.owner != OPERATOR:
             personal.register(tables, user)
-            own_score = score + personal.shift(tables, user, features)
-            if sign * own_score < _PERSONAL_MARGIN:
-                personal.adjust(tables, user, features, sign * 2 * _PERSONAL_MARGIN - own_score)
+            shift = personal.shift(tables, user, features)
+            # A correction always leaves a mark, because others may pull the shared model away later.
+            doubt = -sign * (score + shift), -sign * shift if claim.authority == Authority.CORRECTION else -math.inf
+            if max(doubt) > -_PERSONAL_MARGIN:
+                personal.adjust(tables, user, features, sign * (2 * _PERSONAL_MARGIN + max(doubt)))
         if claim.authority == Authority.INFERENCE:
             return
         overruled = pins.verdict(tables, user, features) not in (None, claim.spam)

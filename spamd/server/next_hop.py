@@ -114,7 +114,7 @@ class NextHop(asyncio.Protocol):
             self._failure = "closed"
             if self._in_data or self._paused:
                 self._transport.abort()  # without the final dot, it discards what it has
-            else:
+            elif not self._transport.is_closing():
                 self._transport.write(b"QUIT\r\n")
                 self._transport.close()
 
@@ -166,11 +166,11 @@ class NextHop(asyncio.Protocol):
 
     def _check_silence(self) -> None:
         """An answer that comes before its question would be taken for the answer to the next."""
-        if self._replies or self._failure or not self._reader.is_between_replies:
+        if self._transport.is_closing():
+            raise ProtocolError(self._failure or "it closed the connection")
+        if self._replies or not self._reader.is_between_replies:
             raise ProtocolError(
-                f"spoke out of turn: {self._replies[0]}"
-                if self._replies
-                else self._failure or "spoke out of turn"
+                f"spoke out of turn: {self._replies[0]}" if self._replies else "spoke out of turn"
             )
 
     async def _exchange(self, command: bytes) -> Reply:

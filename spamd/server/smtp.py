@@ -87,7 +87,7 @@ class Session(SMTP):
                 self._say_goodbye(f"4.7.0 {refusal}")
             else:
                 await super()._handle_client()
-        except OSError:
+        except (OSError, RuntimeError):  # uvloop raises the second for a closed socket
             pass  # the client went away in the middle of a reply
         finally:
             self._service.release(self._connection)
@@ -96,7 +96,7 @@ class Session(SMTP):
                 self._relay.close()
 
     async def handle_exception(self, error: Exception) -> str:
-        if not isinstance(error, OSError | asyncio.IncompleteReadError):
+        if self.transport and not self.transport.is_closing() and not isinstance(error, OSError | EOFError):
             _log.error("session failed", exc_info=error)
         self._say_goodbye("4.3.0 Local error, try again later")
         raise asyncio.CancelledError  # the session's state is unknown, so it ends

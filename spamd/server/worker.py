@@ -95,7 +95,7 @@ async def _converse(
         if writer.transport.get_write_buffer_size():
             writer.transport.set_write_buffer_limits(0)
             await asyncio.wait_for(writer.drain(), service.config.limits.idle)
-    except (OSError, EOFError, ProtocolError, asyncio.LimitOverrunError) as error:
+    except (OSError, RuntimeError, EOFError, ProtocolError, asyncio.LimitOverrunError) as error:
         _log.warning("%s client %s dropped: %s", protocol, connection.client, str(error) or "timeout")
     finally:
         service.release(connection)

@@ -14,7 +14,7 @@ from spamd.store import files
 
 Row = tuple[Any, ...]
 
-_BUSY_SECONDS = 20
+_BUSY_SECONDS = 10
 _IN_LIST = 500
 _SECRET = re.compile(r"(?<=://)([^:/@]*):[^/]*@|([?&]password=)[^&]*")
 

@@ -234,7 +234,7 @@ class Ledger:
             rows = self.database.rows_in(
                 query + " AND message IN ({})", self._ids(selection.identities).values(), *given.values()
             )
-        return [Event(*row) for row in sorted(rows, reverse=True)[:limit]]
+        return [Event(*row) for row in sorted(rows, reverse=True)[: limit or None]]
 
     def position(self) -> Position:
         query = "SELECT id, head, coalesce((SELECT time FROM events WHERE seq = head), 0) FROM ledger"

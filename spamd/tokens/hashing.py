@@ -55,11 +55,10 @@ def pairs(keys: Keys) -> Keys:
 
 
 def grams(texts: Sequence[bytes], fields: NDArray[np.intp]) -> tuple[Keys, NDArray[np.intp]]:
-    """The 4-gram at every byte of every text, and the bounds of each text, as `words` gives them."""
-    joined = b"\0\0\0".join([*texts, b"\0\0\0"])
-    fours = np.ndarray(len(joined) - 3, "<u4", joined, strides=(1,))
-    sizes = np.array([len(text) + 3 for text in texts])
-    return _scramble(fours) ^ _SALTS.take(fields).repeat(sizes), np.r_[0, sizes.cumsum()]
+    """The 4-grams of all texts, and the bounds of each text's, as `words` gives them."""
+    fours = [np.ndarray(max(0, len(text) - 3), "<u4", text, strides=(1,)) for text in texts]
+    sizes = [len(own) for own in fours]
+    return _scramble(np.concatenate(fours)) ^ _SALTS.take(fields).repeat(sizes), np.cumsum([0, *sizes])
 
 
 def _scramble(values: Keys) -> Keys:

@@ -1,0 +1,68 @@
+"""The daemon's ledger, model and policy, in this process."""
+
+import numpy as np
+
+from spamd.config import Config
+from spamd.learning import follower
+from spamd.learning.teaching import packed_extract
+from spamd.learning.training import Prepared
+from spamd.mail.extract import extract
+from spamd.mail.message import identity, parse
+from spamd.model.lessons import Authority
+from spamd.screening import Screener
+from spamd.store.ledger import Ledger, Teaching
+from spamd.tokens.features import featurize
+
+
+def features_of(messages):
+    return featurize([extract(parse(raw)) for raw in messages])
+
+
+def prepared(stream):
+    return [
+        Prepared("", identity(message := parse(raw)), packed_extract(message), spam) for spam, raw in stream
+    ]
+
+
+def teachings(stream, owner="", authority=Authority.TRAINING, source="test"):
+    return [
+        Teaching(item.identity, item.packed, owner, item.spam, authority, source, "test")
+        for item in prepared(stream)
+    ]
+
+
+class Model:
+    def __init__(self, stream=(), config=None):
+        self.config, self.ledger = config or Config(), Ledger(":memory:")
+        self.ledger.teach(teachings(stream))
+        self.refit()
+
+    def refit(self):
+        self.fitted = follower.refit(self.ledger, self.config)
+        return self
+
+    def correct(self, stream, owner="", authority=Authority.CORRECTION):
+        """One at a time, and without a refit."""
+        for teaching in teachings(stream, owner, authority):
+            self.ledger.teach([teaching])
+            self.fitted = follower.catch_up(self.ledger, self.config, self.fitted)
+        return self
+
+    @property
+    def screener(self):
+        return Screener(self.config, self.fitted.trainer.tables)
+
+    def verdicts(self, messages, user=""):
+        return [self.screener.for_recipients(raw, [user])[0] for raw in messages]
+
+    def labels(self, messages, user=""):
+        return [verdict.label for verdict in self.verdicts(messages, user)]
+
+    def log_odds(self, messages, user=""):
+        return np.array([verdict.log_odds for verdict in self.verdicts(messages, user)])
+
+    def mistakes(self, stream, user=""):
+        """Ham lost and spam missed."""
+        flagged = np.array(self.labels([raw for _, raw in stream], user)) == "spam"
+        spam = np.array([spam for spam, _ in stream])
+        return int((flagged & ~spam).sum()), int((~flagged & spam).sum())

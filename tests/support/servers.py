@@ -1,0 +1,296 @@
+"""Private instances of Debian's servers, on loopback, that can deliver nowhere else."""
+
+import glob
+import imaplib
+import os
+import pwd
+import re
+import shutil
+import ssl
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.mail import ROOT
+from tests.support.waiting import accepts, eventually, free_port, program
+
+PASSWORD = "secret"
+
+_POSTFIX_SERVICES = """
+cleanup unix n - n - 0 cleanup
+qmgr unix n - n 300 1 qmgr
+rewrite unix - - n - - trivial-rewrite
+bounce unix - - n - 0 bounce
+defer unix - - n - 0 bounce
+trace unix - - n - 0 bounce
+flush unix n - n 1000? 0 flush
+proxymap unix - - n - - proxymap
+smtp unix - - n - - smtp
+lmtp unix - - n - - lmtp
+showq unix n - n - - showq
+error unix - - n - - error
+retry unix - - n - - error
+anvil unix - - n - 1 anvil
+scache unix - - n - 1 scache
+postlog unix-dgram n - n - 1 postlogd
+"""
+
+
+def certificate(folder, name="server"):
+    """A self-signed certificate for 127.0.0.1, and its key."""
+    cert, key = Path(folder) / f"{name}.crt", Path(folder) / f"{name}.key"
+    options = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN={name}"
+    subprocess.run(
+        [
+            program("openssl"),
+            *options.split(),
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+            "-out",
+            cert,
+            "-keyout",
+            key,
+        ],
+        check=True,
+        capture_output=True,
+    )
+    return cert, key
+
+
+def server_context(cert, key):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    return context
+
+
+def snippet(name, replacements=()):
+    """A file from config/, by its "# --- " sections, with our ports and paths put in."""
+    text = (ROOT / "config" / name).read_text()
+    for old, new in dict(replacements).items():
+        text = text.replace(old, str(new))
+    top, *rest = re.split(r"(?m)^# --- (.*)\n", text)
+    return {"": top, **dict(zip(rest[::2], rest[1::2], strict=True))}
+
+
+class _Instance:
+    process = None
+
+    def __init__(self):
+        # Not under pytest's folder, which the servers' own users may not enter.
+        self.path = Path(tempfile.mkdtemp(prefix=type(self).__name__.lower()))
+        self.path.chmod(0o755)
+        self.port = free_port()
+
+    @property
+    def log(self):
+        return (self.path / "log").read_text(errors="replace") if (self.path / "log").exists() else ""
+
+    def wait(self, condition, seconds=30):
+        return eventually(condition, seconds, lambda: self.log[-3000:])
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            self.process.wait(30)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+class Postfix(_Instance):
+    """Takes mail for example.org and gives it to `transport`. All other mail fails."""
+
+    def __init__(self, name, ports, transport):
+        self._program = program("postfix", as_root=True)
+        super().__init__()
+        self.return_port = free_port()
+        replacements = {":10026": f":{self.return_port}", "\nsmtp inet": f"\n127.0.0.1:{self.port} inet"}
+        ours = snippet(name, replacements | {f":{old}": f":{new}" for old, new in ports.items()})
+        front = (
+            ""
+            if f":{self.port} inet" in ours.get("master.cf", "")
+            else f"127.0.0.1:{self.port} inet n - n - - smtpd\n"
+        )
+        for folder in ("etc", "queue"):
+            (self.path / folder).mkdir()
+        (self.path / "etc/master.cf").write_text(front + _POSTFIX_SERVICES + ours.get("master.cf", ""))
+        settings = {
+            "compatibility_level": "3.6",
+            "queue_directory": self.path / "queue",
+            "data_directory": self.path / "data",
+            "maillog_file": self.path / "log",
+            "maillog_file_prefixes": self.path,
+            "myhostname": "mx.example.org",
+            "inet_interfaces": "127.0.0.1",
+            "inet_protocols": "ipv4",
+            "mynetworks": "127.0.0.0/8",
+            "mydestination": "",
+            "alias_maps": "",
+            "notify_classes": "",
+            "default_transport": "error:nothing leaves this test",
+            "relay_transport": "error:nothing leaves this test",
+            "virtual_mailbox_domains": "example.org",
+            "smtpd_peername_lookup": "no",
+            "smtp_dns_support_level": "disabled",
+            "lmtp_dns_support_level": "disabled",
+            "local_header_rewrite_clients": "",
+            "queue_run_delay": "1s",
+            "minimal_backoff_time": "1s",
+            "maximal_backoff_time": "2s",
+            "in_flow_delay": "0",
+        } | ({"virtual_transport": transport} if transport else {})
+        main = "".join(f"{key} = {value}\n" for key, value in settings.items())
+        (self.path / "etc/main.cf").write_text(main + ours.get("main.cf", ""))
+        for file in (self.path / "etc").iterdir():
+            os.utime(file, (1e9, 1e9))  # Postfix waits for files that are less than a second old
+        self._control("start")
+
+    def queued(self):
+        folders = ("incoming", "active", "deferred", "hold")
+        return sum(len(names) for folder in folders for _, _, names in os.walk(self.path / "queue" / folder))
+
+    def stop(self):
+        self._control("stop")
+
+    def _control(self, verb):
+        done = subprocess.run([self._program, "-c", self.path / "etc", verb], capture_output=True)
+        assert done.returncode == 0, (done.stderr, self.log)
+
+
+class Dovecot(_Instance):
+    """IMAPS and LMTP for any address, into `mail`/domain/user/Maildir."""
+
+    def __init__(self, extra=""):
+        self._program = program("dovecot", as_root=True)
+        super().__init__()
+        self.lmtp_port, self.mail = free_port(), self.path / "mail"
+        self.certificate, key = certificate(self.path)
+        nobody = pwd.getpwnam("nobody")
+        for folder in (self.mail, self.path / "sieve"):
+            folder.mkdir()
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        shutil.copy(ROOT / "config/spam.sieve", self.path / "sieve")
+        (self.path / "dovecot.conf").write_text(f"""
+base_dir = {self.path}/run
+state_dir = {self.path}/state
+log_path = {self.path}/log
+listen = 127.0.0.1
+protocols = imap lmtp
+ssl_cert = <{self.certificate}
+ssl_key = <{key}
+postmaster_address = postmaster@example.org
+hostname = store.example.org
+submission_host = 127.0.0.1:1
+mail_location = maildir:~/Maildir
+mail_fsync = never
+auth_failure_delay = 0
+mail_max_userip_connections = 100
+passdb {{\n driver = static\n args = password={PASSWORD}\n}}
+userdb {{\n driver = static\n args = uid={nobody.pw_uid} gid={nobody.pw_gid} home={self.mail}/%d/%n allow_all_users=yes\n}}
+service anvil {{\n unix_listener anvil-auth-penalty {{\n mode = 0\n}}\n}}
+service imap-login {{
+  inet_listener imap {{\n port = 0\n}}
+  inet_listener imaps {{\n port = {self.port}\n}}
+}}
+service lmtp {{\n inet_listener lmtp {{\n port = {self.lmtp_port}\n}}\n}}
+{extra}
+{snippet("dovecot.conf", {"/etc/dovecot": self.path / "sieve"})[""]}""")
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen([self._program, "-F", "-c", self.path / "dovecot.conf"])
+        self.wait(lambda: accepts(self.lmtp_port))
+
+    def login(self, user):
+        client = imaplib.IMAP4_SSL(
+            "127.0.0.1", self.port, ssl_context=ssl.create_default_context(cafile=self.certificate)
+        )
+        client.login(user, PASSWORD)
+        return client
+
+    def files(self, user, folder=""):
+        maildir = self.mail / "example.org" / user / "Maildir" / folder
+        return [*maildir.glob("cur/*"), *maildir.glob("new/*")]
+
+
+class PostgreSQL(_Instance):
+    def __init__(self):
+        self._folder = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"]])
+        program("initdb", folder=self._folder)
+        super().__init__()
+        self._user = {"user": "nobody", "cwd": self.path} if os.geteuid() == 0 else {}
+        self._databases = 0
+        if self._user:
+            shutil.chown(self.path, "nobody")
+        self._run("initdb", "-D", self.path / "data", "-U", "spamd", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.path}"
+        self._run("pg_ctl", "start", "-w", "-D", self.path / "data", "-l", self.path / "log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate", "-D", self.path / "data")
+
+    def database(self):
+        self._databases += 1
+        self._run(
+            "createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "spamd", f"store{self._databases}"
+        )
+        return f"postgresql://spamd@127.0.0.1:{self.port}/store{self._databases}"
+
+    def _run(self, name, *arguments):
+        done = subprocess.run(
+            [program(name, folder=self._folder), *arguments], capture_output=True, **self._user
+        )
+        assert done.returncode == 0, (done.stderr, self.log)
+
+
+class Exim(_Instance):
+    """Takes one message on standard input, and keeps it in its queue."""
+
+    def __init__(self, spamd_port):
+        # It cannot be installed beside Postfix, so .ci/run unpacks it and names it in $EXIM.
+        self._program = program(os.environ.get("EXIM", "exim4"), as_root=True)
+        super().__init__()
+        ours = snippet("exim.conf", {" 783": f" {spamd_port}"})
+        (self.path / "spool").mkdir()
+        shutil.chown(self.path / "spool", "nobody")
+        (self.path / "exim.conf").write_text(f"""
+primary_hostname = mx.example.org
+exim_user = nobody
+exim_group = nogroup
+spool_directory = {self.path}/spool
+log_file_path = {self.path}/spool/%slog
+keep_environment =
+tls_advertise_hosts =
+queue_only
+acl_smtp_rcpt = accept
+acl_smtp_data = check_data
+{ours["main section"]}
+begin acl
+check_data:
+{ours["in the DATA ACL"]}
+  accept
+""")
+
+    def receive(self, raw):
+        """The headers that it would deliver."""
+        dialogue = (
+            b"HELO client.example\r\nMAIL FROM:<writer@example.org>\r\nRCPT TO:<reader@example.org>\r\nDATA\r\n%s.\r\nQUIT\r\n"
+            % raw
+        )
+        done = subprocess.run(
+            [self._program, "-C", self.path / "exim.conf", "-bs"],
+            input=dialogue,
+            capture_output=True,
+            timeout=60,
+        )
+        queued = re.search(rb"250 OK id=(\S+)", done.stdout)
+        assert queued, done
+        spooled = (self.path / f"spool/input/{queued[1].decode()}-H").read_text()
+        return re.findall(r"(?m)^\d{3,}[ A-Z] (.*)", spooled)  # a star marks a removed header

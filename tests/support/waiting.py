@@ -1,0 +1,48 @@
+"""Ports, patience and programs."""
+
+import itertools
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+# Below the kernel's own range, and a block for each process, so that nobody takes a port between
+# our choosing it and a server binding it.
+_PORTS = itertools.cycle(range(11000 + os.getpid() % 42 * 500, 11500 + os.getpid() % 42 * 500))
+_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+
+
+def free_port():
+    for port in _PORTS:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    return None
+
+
+def eventually(condition, seconds=30, describe=str):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain\n{describe()}"
+        time.sleep(0.03)
+    return result
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name, *, as_root=False, folder=None):
+    if as_root and os.geteuid():
+        missing(f"a private {name} needs root")
+    return shutil.which(name, path=folder or _PATH) or missing(f"{name} is not installed")

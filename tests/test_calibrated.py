@@ -1,0 +1,151 @@
+"""What the default model promises."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from corpora import synthetic
+from spamd import verdict as verdicts
+from spamd.config import Config
+from spamd.config.settings import Model as ModelSettings
+from spamd.config.settings import Thresholds
+from spamd.model.evidence import logit
+from spamd.model.lessons import Authority
+from tests.support import mail
+from tests.support.models import Model
+
+SMALL = Config(model=ModelSettings(slots=1 << 18))
+STREAM = list(synthetic.stream(500, noise=0.1))
+LESSONS, LATER = STREAM[:300], STREAM[300:]
+
+
+@pytest.fixture
+def model():
+    return Model(LESSONS, SMALL)
+
+
+def clues(copies, x, z, number=0):
+    words = [f"x{copy}{'ab'[x]}" for copy in range(copies)] + ([] if z is None else [f"z{'ab'[z]}"])
+    return mail.message(" ".join(words), extra=f"Message-ID: <{number}@x>\n")
+
+
+@pytest.mark.parametrize(("copies", "with_z", "truth"), [(5, False, 0.7), (3, True, 0.368)])
+def test_copies_of_a_clue_are_not_counted_twice(copies, with_z, truth):
+    rng, stream = random.Random(0), []
+    for number in range(3000):
+        spam = rng.random() < 0.5
+        x, z = spam == (rng.random() < 0.7), spam == (rng.random() < 0.8)
+        stream.append((spam, clues(copies, x, z if with_z else None, number)))
+    queries = [clues(copies, True, False if with_z else None, number) for number in range(5000, 5030)]
+    probabilities = [verdict.probability for verdict in Model(stream, SMALL).verdicts(queries)]
+    assert np.mean(probabilities) == approx(truth, abs=0.06)
+
+
+def test_training_order_does_not_matter(model):
+    sorted_by_label = Model(sorted(LESSONS), SMALL)
+    assert np.array_equal(sorted_by_label.fitted.trainer.tables.buffer, model.fitted.trainer.tables.buffer)
+
+
+def test_verdicts_start_at_ten_of_each():
+    model = Model([(False, raw) for raw in mail.hams(10)] + [(True, raw) for raw in mail.spams(9)], SMALL)
+    assert model.labels([mail.SPAM]) == ["untrained"]
+    assert model.correct([(True, mail.spams(1, seed=7)[0])]).labels([mail.HAM, mail.SPAM]) == ["ham", "spam"]
+
+
+@pytest.mark.parametrize("spam", [False, True])
+def test_a_correction_sticks_and_a_wrong_one_does_little_harm(model, spam):
+    original = next(raw for label, raw in LATER if label != spam and len(raw) > 550)
+    near_copy = original.replace(b"Message-ID: <", b"Message-ID: <copy") + b"One more line.\r\n"
+    before, expected = model.mistakes(LATER), ["spam" if spam else "ham"] * 2
+    assert model.labels([original, near_copy]) != expected
+    for _ in ("at once", "after a refit"):
+        assert model.correct([(spam, original)]).labels([original, near_copy]) == expected
+        assert sum(model.mistakes([pair for pair in LATER if pair[1] != original])) <= sum(before) + 2
+        model.refit()
+
+
+def test_a_rescued_text_from_another_sender_is_not_pinned(model):
+    model.correct([(False, mail.SPAM)])
+    assert [
+        verdict.reason for verdict in model.verdicts([mail.SPAM, mail.SPAM.replace(b"<", b"<evil.", 1)])
+    ] == ["correction", None]
+
+
+def test_one_users_newsletter_is_anothers_spam(model):
+    model.correct([(False, mail.newsletter(1))], "fan").correct([(True, mail.newsletter(2))], "foe")
+    rewritten = mail.message(
+        "A report from the autumn festival, with photos.",
+        "Kite report",
+        "Kite Weekly <news@kites.example>",
+        "List-Id: <weekly.kites.example>\n",
+    )
+    for _ in ("at once", "after a refit"):
+        assert model.labels([mail.newsletter(3)], "fan@example.org") == ["ham"]
+        assert model.labels([mail.newsletter(3)], "foe@example.org") == ["spam"]
+        assert model.log_odds([rewritten], "foe") > model.log_odds([rewritten], "fan") + 2
+        assert model.log_odds([rewritten], "newcomer") == model.log_odds([rewritten])
+        assert sum(model.mistakes(LATER, "fan")) <= sum(model.mistakes(LATER)) + 3
+        model.refit()
+
+
+@pytest.mark.parametrize("authority", [Authority.CORRECTION, Authority.INFERENCE])
+def test_a_hostile_user_moves_the_shared_model_little(model, authority):
+    before = sum(model.mistakes(LATER))
+    lies = [(not spam, raw) for spam, raw in [*synthetic.stream(400, seed=5), *LESSONS]]
+    model.correct(lies, "mallory", authority)
+    for _ in ("at once", "after a refit"):
+        assert model.fitted.trainer.allowances.taken["mallory"] <= 8
+        assert sum(model.mistakes(LATER)) <= before + 10
+        model.refit()
+
+
+def test_a_sites_only_user_teaches_the_shared_model():
+    model = Model([], SMALL).correct(LESSONS, "ann", Authority.INFERENCE).refit()
+    assert sum(model.fitted.trainer.tables.messages) == len(LESSONS)
+
+
+@pytest.mark.parametrize("kind", ["calibrated", "multinomial", "bernoulli"])
+def test_shares_add_up_to_the_log_odds(kind):
+    model = Model(LESSONS, Config(model=ModelSettings(kind=kind, slots=1 << 18))).correct(
+        [(False, mail.newsletter(1))], "fan"
+    )
+    for raw in (mail.HAM, mail.SPAM, mail.newsletter(2), mail.TEST_SPAM, b""):
+        verdict, shares, _ = model.screener.explain(raw, "fan")
+        assert sum(shares.values()) == approx(verdict.log_odds) == model.log_odds([raw], "fan")[0]
+        assert shares.get("signs of padding", 0) > -1e-4  # it is what is left, so it would hide a miscount
+    assert model.screener.explain(mail.SPAM).shares.get("signs of padding", 0) < 0.1
+    clue = next(
+        clue
+        for clue in model.screener.explain(mail.message("JACKPOT pills"), clues=99).clues
+        if clue.text == "pills"
+    )
+    assert (clue.ham, clue.spam) == tuple(
+        sum(b"pills" in raw for spam, raw in LESSONS if spam == label) for label in (False, True)
+    )
+
+
+def test_allow_senders_needs_proof():
+    model = Model(LESSONS, Config(model=SMALL.model, authserv_id="mx.test", allow_senders=("kites.example",)))
+    proof = b"Authentication-Results: %s; dkim=pass header.d=kites.example\r\n"
+    allowed, forged = model.verdicts(
+        [proof % server + mail.newsletter(1) for server in (b"mx.test", b"evil.test")]
+    )
+    assert (allowed.label, allowed.reason, forged.label) == ("ham", "allow_senders", "spam")
+
+
+@given(st.floats(-1000, 1000) | st.floats(2.1, 2.3), st.sampled_from([0.5, 0.9, 0.999]))
+def test_the_score_is_on_spamassassins_scale(log_odds, threshold):
+    verdict = verdicts.judge(log_odds, Thresholds(spam=threshold))
+    headers = dict(verdicts.headers(verdict, "X-Spam"))
+    assert verdict.score == approx(np.clip(5 + log_odds - logit(threshold), -99.9, 99.9), abs=0.1001)
+    assert (
+        (verdict.score >= 5)
+        == verdict.is_spam
+        == (log_odds >= logit(threshold))
+        == ("yes" in str(headers).lower())
+    )
+    assert len(headers["X-Spam-Level"]) == np.clip(int(verdict.score), 0, 50)
