@@ -22,7 +22,7 @@ class Filter:
         self._screener: Screener | None = None
 
     def classify(self, message: bytes, *, user: str | None = None) -> Verdict:
-        return self._current().for_recipients(message, [user or ""])[0]
+        return self._current().classify(message, user)
 
     def explain(self, message: bytes, *, user: str | None = None) -> Explanation:
         return self._current().explain(message, user or "")

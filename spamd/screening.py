@@ -55,19 +55,21 @@ class Screener:
     def trained(self) -> bool:
         return bool(min(self.tables.messages.tolist()) >= MINIMUM_OF_EACH)
 
-    def for_recipients(self, raw: bytes, recipients: Sequence[str]) -> list[Verdict]:
-        """Each recipient's own verdict. The shared model's work is done once."""
-        message = extract(parse(raw))
-        features = featurize([message], self.config.authserv_id)
-        shared = self._model.log_odds(features)[0]
-        keys = [self._user(recipient) for recipient in recipients]
-        verdicts = {user: self._judge(message, features[0], shared, user) for user in set(keys)}
-        return [verdicts[user] for user in keys]
+    def screen(self, jobs: Sequence[tuple[Extract, Sequence[str]]]) -> list[list[Verdict]]:
+        """For each message, each of its recipients' own verdict. Several at once cost less each."""
+        if not jobs:
+            return []
+        features, results = featurize([message for message, _ in jobs], self.config.authserv_id), []
+        for (message, recipients), own, shared in zip(
+            jobs, features, self._model.log_odds(features), strict=True
+        ):
+            keys = [self._user(recipient) for recipient in recipients]
+            verdicts = {user: self._judge(message, own, shared, user) for user in set(keys)}
+            results.append([verdicts[user] for user in keys])
+        return results
 
-    def for_messages(self, messages: Sequence[Extract], recipient: str = "") -> list[Verdict]:
-        features, user = featurize(messages, self.config.authserv_id), self._user(recipient)
-        scored = zip(messages, features, self._model.log_odds(features) if messages else [], strict=True)
-        return [self._judge(*one, user) for one in scored]
+    def classify(self, raw: bytes, recipient: str | None = None) -> Verdict:
+        return self.screen([(extract(parse(raw)), [recipient or ""])])[0][0]
 
     def ranking(self, message: Extract, features: Features) -> tuple[float, Verdict]:
         """Log-odds even from an untrained model, for a replay in which every message counts."""

@@ -1,7 +1,4 @@
 import os
-
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
 import shutil
 
 import pytest

@@ -1,5 +1,6 @@
 """The `spamd` command: argument parsing and printing only."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -46,6 +47,7 @@ def _spamd() -> None:
 def main() -> None:
     # Our matrices are tiny; BLAS threads would only cost start-up time and get in fork's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # a batch of mail is many small objects, none of them in cycles
     try:
         _spamd(prog_name="spamd")
     except (SpamdError, OSError) as error:

@@ -24,7 +24,7 @@ from spamd.parallel import cores, spread
 from spamd.screening import Screener
 from spamd.verdict import UNSCANNED, Verdict
 
-_AT_ONCE = 16  # messages whose arrays still fit the processor's cache
+_AT_ONCE = 32  # messages whose arrays still fit the processor's cache
 _TEMPORARY_FAILURE = 75
 
 
@@ -42,14 +42,14 @@ def classify(config_file: str | None, locations: tuple[str, ...], user: str | No
 
     def lines(batch: list[paths.Item]) -> Iterator[str]:
         for start in range(0, len(batch), _AT_ONCE):
-            origins, messages = [], []
+            origins, jobs = [], []
             for item in batch[start : start + _AT_ONCE]:
                 if isinstance(message := training.opened(item), training.Skipped):
                     common.note(f"skipped {message.origin}: {message.reason}")
                 else:
                     origins.append(item.origin)
-                    messages.append(extract(message))
-            for origin, verdict in zip(origins, screener.for_messages(messages, user or ""), strict=True):
+                    jobs.append((extract(message), [user or ""]))
+            for origin, (verdict,) in zip(origins, screener.screen(jobs), strict=True):
                 yield json.dumps(_summary(verdict) | {"message": origin}) if as_json else _line(verdict)
 
     batches = training.batches(*locations)
@@ -106,7 +106,7 @@ def filter_message(config_file: str | None, user: str | None) -> None:
     head, config = source.read(limits.RAW_BYTES), Config()
     try:
         config = load(config_file)
-        verdict = Screener(config, current_tables(config)).for_recipients(head, [user or ""])[0]
+        verdict = Screener(config, current_tables(config)).classify(head, user)
     except Exception as error:
         common.note(f"spamd: not scanned: {error}")
         verdict = UNSCANNED

@@ -61,5 +61,6 @@ def extract(message: Entity) -> Extract:
 
 
 def _squeeze(text: str, room: int) -> str:
-    """Collapse white space first, so that blank lines cannot push words out of the window."""
-    return " ".join(text.split(None, room)[:room])[:room]
+    """Collapse white space first, so that blank lines cannot push words out. Keeps both ends."""
+    text = " ".join(text.split())
+    return text if len(text) <= room else text[: room // 2] + text[len(text) - room // 2 :]

@@ -1,6 +1,7 @@
 """HTML to the text a reader sees, and the links in it."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser
@@ -10,15 +11,12 @@ from spamd.mail.visibility import remove_hidden
 
 # HTML5 parsers clone unclosed formatting elements into every later block, which takes quadratic
 # memory. Under other names they are ordinary inline elements.
-_FORMATTING = r"(?=(?:a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)[\s/>])"
-_OPENS_FORMATTING = re.compile("<" + _FORMATTING, re.IGNORECASE)
-_CLOSES_FORMATTING = re.compile("</" + _FORMATTING, re.IGNORECASE)
-_BLOCK = re.compile(
-    r"<(?=/?(?:t[dhr]|br|p|div|li|h[1-6r]|d[dt]|table|center|blockquote|pre|option|section|article"
-    r"|header|footer|button)[\s/>])",
-    re.IGNORECASE,
+_FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u".split())
+_BLOCKS = frozenset(
+    "td th tr br p div li h1 h2 h3 h4 h5 h6 hr dd dt table center blockquote pre option section article "
+    "header footer button".split()
 )
-_TAG_NAME = re.compile(r"<([a-zA-Z][a-zA-Z0-9]{0,15})")
+_TAG = re.compile(r"(</?[a-zA-Z][a-zA-Z0-9:-]{0,30})")
 # Empty comments and tags are free to a sender, so they must not use up the allowance of tags.
 _FILLER = re.compile(r"<!--[^<>]*-->|<(\w{1,8})></\1>")
 
@@ -34,9 +32,10 @@ def render(source: str) -> Page:
     source = source[: limits.HTML_CHARS]
     if source.count("<") > limits.HTML_TAGS:
         source = "<".join(_FILLER.sub("", source).split("<", limits.HTML_TAGS)[: limits.HTML_TAGS])
-    tags = {name.lower() for name in set(_TAG_NAME.findall(source))}
-    source = _CLOSES_FORMATTING.sub("</x-", _OPENS_FORMATTING.sub("<x-", source))
-    document = LexborHTMLParser(_BLOCK.sub(" <", source))
+    pieces = _TAG.split(source)
+    tags = {tag.lower().lstrip("</") for tag in set(pieces[1::2])}
+    pieces[1::2] = map(_prepared, pieces[1::2])
+    document = LexborHTMLParser("".join(pieces))
     hidden = remove_hidden(document)
     document.strip_tags(["script", "style", "title", "template"])
     links = []
@@ -46,3 +45,12 @@ def render(source: str) -> Page:
         if target and not target.startswith("data:"):
             links.append((target[: limits.LINK_CHARS], node.text().strip()[: limits.LINK_CHARS]))
     return Page(document.body.text() if document.body else "", links, tags, hidden)
+
+
+@lru_cache(maxsize=1024)
+def _prepared(tag: str) -> str:
+    """The start of a tag, renamed if it formats, and set apart from the text before if it is a block."""
+    name = tag.lstrip("</").lower()
+    if name in _FORMATTING:
+        return f"{tag[: -len(name)]}x-{name}"
+    return " " + tag if name in _BLOCKS else tag

@@ -1,9 +1,9 @@
 """How much of a message is looked at. The rest is delivered, but not scored."""
 
 HEADER_BYTES = 256 * 1024
-HEADER_FIELDS = 1000
+HEADER_FIELDS = 4000
 FIELD_BYTES = 4096
-KEPT_HEADER_CHARS = 16 * 1024
+KEPT_HEADER_BYTES = 16 * 1024
 BODY_BYTES = 1024 * 1024
 # Enough raw input to fill both windows, even if every other byte is a carriage return.
 RAW_BYTES = 2 * (HEADER_BYTES + BODY_BYTES)
@@ -12,6 +12,6 @@ PARTS = 100
 NESTING = 16
 HTML_CHARS = 512 * 1024
 HTML_TAGS = 6000
-TEXT_CHARS = 32 * 1024
+TEXT_CHARS = 16 * 1024
 LINKS = 100
 LINK_CHARS = 200

@@ -2,13 +2,14 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from spamd.mail import limits
 
 Field = tuple[bytes, bytes]
 
-_LINE = re.compile(rb"([!-9;-~]+)[ \t]*:(.*(?:\n[ \t].*)*)|(.+)")
+_NAME = re.compile(rb"[!-9;-~]{1,200}")
 _LOOKS_LIKE_MAIL = re.compile(
     rb"^(?:from|to|subject|date|received|message-id|content-type|return-path|mime-version)[ \t]*:",
     re.IGNORECASE | re.MULTILINE,
@@ -22,14 +23,14 @@ _UNSTABLE_BYTES = b" \t\n\0\x80"
 
 
 class Entity(NamedTuple):
-    """A message or one of its MIME parts. Names are lower case and lines end in LF."""
+    """A message or one of its MIME parts. Names are lower case, values unfolded, and lines end in LF."""
 
     fields: list[Field]
     first: dict[bytes, bytes]
     body: bytes
 
     def get(self, name: bytes) -> bytes:
-        return self.first.get(name, b"")[: limits.FIELD_BYTES].strip()
+        return self.first.get(name, b"")
 
 
 def parse(raw: bytes) -> Entity:
@@ -39,20 +40,30 @@ def parse(raw: bytes) -> Entity:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b" ")
     if data.startswith((b"From ", b">From ")) and not _STARTS_WITH_FIELD.match(data):
         data = data.partition(b"\n")[2]
-    fields, first, body = split(_QUOTED_FROM.sub(b"\nFrom ", data))
+    if b">From " in data:
+        data = _QUOTED_FROM.sub(b"\nFrom ", data)
+    fields, first, body = split(data)
     return Entity(fields, first, body[: limits.BODY_BYTES].rstrip(b"\n"))
 
 
 def split(data: bytes) -> Entity:
     """Split at the first empty line. Lines above it that are no header field join the body."""
     head, _, body = (b"", b"", data[1:]) if data[:1] == b"\n" else data.partition(b"\n\n")
-    if len(head) > limits.HEADER_BYTES or head.count(b"\n") > limits.HEADER_FIELDS:
-        head = b"\n".join(head[: limits.HEADER_BYTES].split(b"\n", 8 * limits.HEADER_FIELDS)[:-1])
-    lines = _LINE.findall(head)
-    fields = [(name.lower(), value) for name, value, _ in lines if name]
-    if len(fields) < len(lines):
-        body = b"\n".join([*(stray for _, _, stray in lines if stray), body])
-    return Entity(fields[: limits.HEADER_FIELDS], dict(reversed(fields)), body)
+    unfolded = head[: limits.HEADER_BYTES].replace(b"\n ", b" ").replace(b"\n\t", b" ")
+    fields, strays = [], []
+    for line in unfolded.split(b"\n", limits.HEADER_FIELDS)[: limits.HEADER_FIELDS]:
+        spelled, colon, value = line.partition(b":")
+        if colon and (name := _field_name(spelled[:256])):
+            fields.append((name, value[: limits.FIELD_BYTES].strip()))
+        elif line:
+            strays.append(line)
+    return Entity(fields, dict(fields[::-1]), b"\n".join([*strays, body]) if strays else body)
+
+
+@lru_cache(maxsize=4096)
+def _field_name(spelled: bytes) -> bytes | None:
+    name = spelled.rstrip(b" \t").lower()
+    return name if _NAME.fullmatch(name) else None
 
 
 def identity(message: Entity) -> bytes:

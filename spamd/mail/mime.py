@@ -4,7 +4,7 @@ The standard library's parser has no bound on parts or depth and reads line by l
 this one cuts at boundaries with bytes.find. It never fails: what it cannot split is plain text.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from spamd.mail import limits
@@ -37,18 +37,17 @@ class _Walk:
     def visit(self, entity: Entity, default_type: str, depth: int) -> list[Part]:
         header = entity.get(b"content-type")
         kind = media_type(header) or default_type
-        options = parameters(header) if b"=" in header else {}
+        options = parameters(header)
         if kind.startswith("multipart/") or kind in _EMBEDDED:
             if depth < limits.NESTING and (found := self._descend(entity, kind, options, depth)):
                 return found
             kind = "text/plain"
-        disposition = entity.get(b"content-disposition")
-        name = parameters(disposition).get("filename") if b"=" in disposition else None
-        filename = header_text(name or options.get("name", b""))
+        name = parameters(entity.get(b"content-disposition")).get("filename") or options.get("name")
+        filename = header_text(name) if name else ""
         charset = options.get("charset", b"").decode("ascii", "ignore")
         return [Part(kind, filename, charset, entity, shown=kind.startswith("text/"))]
 
-    def _descend(self, entity: Entity, kind: str, options: dict[str, bytes], depth: int) -> list[Part]:
+    def _descend(self, entity: Entity, kind: str, options: Mapping[str, bytes], depth: int) -> list[Part]:
         if kind in _EMBEDDED:
             inner = split(_content(entity).replace(b"\r\n", b"\n"))
             return self.visit(inner, "text/plain", depth + 1)

@@ -16,10 +16,10 @@ HAM, SPAM, PADDED = range(3)
 PADDED_SHARE = 0.25  # of spam gets a padded copy
 
 _REMEMBERED = 4096
-_ASSUMED_PADDED = 0.1
-_DOUBT = 3
+_ASSUMED_PADDED = 0.15
+_DOUBT = 4
 # The share of spam among lessons says more about what was trained than about what will arrive.
-_SPAM_SHARE = 0.25, 0.6
+_SPAM_SHARE = 0.25, 0.75
 
 
 def _belief(votes: float, margins: float, bias: float, passages: float) -> Floats:

@@ -1,7 +1,7 @@
 """What the tables say about messages: a Naive Bayes vote per field, and per-token corrections."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +24,12 @@ _SMOOTHING = 0.2
 _RATE = 0.33
 _GRADIENT_FLOOR = 1e-4
 _PRIOR_OFFSET = 0.5
-_ENOUGH = 1e9
-_MOST = 1e9
-_WORTH_A_STEP = 1e-3
-_PASSAGE_WORDS = 20
+_ENOUGH = 2.0
+_WORTH_A_STEP = 5e-3
+_STRETCHES = 8, 24  # words in a phrase, and in a passage
+_USUAL_WORDS = 150
+_MARGIN_OF_FIELD = np.column_stack((IS_TEXT, ~IS_TEXT)).astype(np.float64)
+_SENTINEL = np.zeros(1, np.uint32)
 
 
 def slots(tables: Tables, keys: Keys) -> NDArray[np.intp]:
@@ -53,51 +55,51 @@ def gather(tables: Tables, messages: Sequence[Features]) -> Floats:
     """A row of evidence per message."""
     bounds = np.array([message.bounds for message in messages])
     sizes = bounds[:, 1:] - bounds[:, :-1]
-    rows = lookup(tables, np.concatenate([*(message.keys for message in messages), _SENTINEL]))
+    ends = sizes.cumsum()
+    starts, distinct = ends - sizes.ravel(), int(ends[-1])
+    words = np.concatenate([*(message.words[: message.text_words] for message in messages), _SENTINEL])
+    rows = lookup(
+        tables,
+        np.concatenate(
+            [*(message.keys for message in messages), words[:-1], hashing.pairs(words), _SENTINEL]
+        ),
+    )
     ratios = log_ratios(tables, rows)
-    starts = np.concatenate((_ZERO, sizes.cumsum()))
 
     def by_field(values: Rows) -> Floats:
         # reduceat gives the next element for an empty stretch, where we want 0.
-        sums: Floats = np.add.reduceat(values, starts)[:-1].reshape(sizes.shape) * np.sign(sizes)
-        return sums
+        sums = np.add.reduceat(values[: distinct + 1], np.append(starts, distinct))
+        found: Floats = sums[:-1].reshape(sizes.shape) * np.sign(sizes)
+        return found
 
     margins = by_field(rows[:, WEIGHT]) / np.sqrt(np.maximum(sizes, 1))
     evidence = np.empty((len(messages), column.EVIDENCE))
     evidence[:, : len(Field)] = by_field(ratios) / (sizes + NEUTRAL_TOKENS)
-    evidence[:, column.TEXT_MARGIN] = margins @ IS_TEXT
-    evidence[:, column.OTHER_MARGIN] = margins @ ~IS_TEXT
+    evidence[:, column.TEXT_MARGIN : column.BIAS] = margins @ _MARGIN_OF_FIELD
     evidence[:, column.BIAS] = 1
-    evidence[:, column.WORST_PASSAGE] = _worst_passages(tables, messages)
-    words = sizes[:, Field.WORDS] + NEUTRAL_TOKENS
-    spam_mass = by_field(np.square(np.maximum(ratios, 0)))
-    evidence[:, column.SPAM_MASS] = np.log1p(spam_mass[:, Field.WORDS] + spam_mass[:, Field.PAIRS]) - 5
-    evidence[:, column.LENGTH] = np.log(words) - 5
+    lengths = np.array([message.text_words for message in messages])
+    evidence[:, column.WORST_PHRASE], evidence[:, column.WORST_PASSAGE] = _worst_stretches(
+        ratios[distinct:-1].reshape(2, -1), lengths
+    )
+    evidence[:, column.LENGTH] = np.log((sizes[:, Field.WORDS] + NEUTRAL_TOKENS) / _USUAL_WORDS)
     return evidence
 
 
-_SENTINEL = np.zeros(1, np.uint32)
-_ZERO = np.zeros(1, np.intp)
+def _worst_stretches(ratios: Rows, lengths: NDArray[np.intp]) -> Iterator[Floats]:
+    """The spammiest few words of each text. Innocent words around them cannot dilute them.
 
-
-def _worst_passages(tables: Tables, messages: Sequence[Features]) -> list[float]:
-    """The spammiest stretch of each text. Innocent words around it cannot dilute it."""
-    words = np.concatenate([message.words[: message.text_words] for message in messages])
-    ratios = log_ratios(tables, lookup(tables, np.concatenate((words, hashing.pairs(words)))))
-    ends = np.cumsum([message.text_words for message in messages])
-    pair_ratios = np.append(ratios[len(words) :], np.zeros(2, np.float32))
-    pair_ratios[ends - 1] = 0  # these pairs span two messages
-    running = np.zeros(len(words) + 1)
-    np.cumsum(ratios[: len(words)] + pair_ratios[: len(words)], out=running[1:], dtype=np.float64)
-    windows = running[_PASSAGE_WORDS:] - running[:-_PASSAGE_WORDS]
-    worst = []
-    for message, end in zip(messages, ends.tolist(), strict=True):
-        start = end - message.text_words
-        if message.text_words > _PASSAGE_WORDS:
-            worst.append(windows[start : end - _PASSAGE_WORDS + 1].max() / (_PASSAGE_WORDS + NEUTRAL_TOKENS))
-        else:
-            worst.append((running[end] - running[start]) / (message.text_words + NEUTRAL_TOKENS))
-    return worst
+    `ratios` has a row for the words of all texts, end to end, and one for each with its next.
+    """
+    ends = lengths.cumsum()
+    starts = ends - lengths
+    ratios[1, ends[lengths > 0] - 1] = 0  # these pairs span two texts
+    running = np.zeros(ratios.shape[1] + 2 + max(_STRETCHES))
+    np.cumsum(ratios[0] + ratios[1], out=running[1 : ratios.shape[1] + 1], dtype=np.float64)
+    whole, edges = running[ends] - running[starts], starts.repeat(2)
+    for size in _STRETCHES:
+        edges[1::2] = np.maximum(ends - size + 1, starts)
+        worst = np.maximum.reduceat(running[size:] - running[:-size], edges)[::2]
+        yield np.where(lengths > size, worst, whole) / (np.minimum(lengths, size) + NEUTRAL_TOKENS)
 
 
 def error(tables: Tables, margin: float, spam: bool) -> float:
@@ -108,8 +110,11 @@ def error(tables: Tables, margin: float, spam: bool) -> float:
     return wrong if abs(wrong) > _WORTH_A_STEP else 0.0
 
 
-def correct(tables: Tables, message: Features, spam: bool) -> None:
-    """One AdaGrad step of logistic regression, with each field scaled to unit length."""
+def correct(tables: Tables, message: Features, spam: bool, *, gently: bool) -> None:
+    """One AdaGrad step of logistic regression, with each field scaled to unit length.
+
+    A gentle step stops once this message is right, so a wrong label moves little else.
+    """
     where = slots(tables, message.keys)
     rows = tables.rows.take(where, axis=0)
     sizes = np.diff(message.bounds)
@@ -119,9 +124,10 @@ def correct(tables: Tables, message: Features, spam: bool) -> None:
         gradient = scale * np.float32(wrong)
         rows[:, GRADIENTS] += gradient * gradient
         step = _RATE * gradient / np.sqrt(rows[:, GRADIENTS] + _GRADIENT_FLOOR)
-        # Going further than this message needs would let one wrong label move all the others.
-        needed = max(0, min(_MOST, _ENOUGH - (margin if spam else -margin)))
-        rows[:, WEIGHT] += step * min(1, needed / (abs(float((step * scale).sum())) + 1e-9))
+        if gently:
+            needed = max(0, _ENOUGH - (margin if spam else -margin))
+            step *= min(1, needed / abs(float((step * scale).sum())))
+        rows[:, WEIGHT] += step
         tables.rows.view(np.complex128).put(where, rows.view(np.complex128))  # whole rows at once
 
 

@@ -11,7 +11,7 @@ DEFAULT_SLOTS = 1 << 22
 # Columns of Tables.rows. One lookup fetches all four.
 HAM, SPAM, WEIGHT, GRADIENTS = range(4)
 # Columns of the evidence on a message: each field's Naive Bayes vote comes first.
-TEXT_MARGIN, OTHER_MARGIN, BIAS, WORST_PASSAGE, SPAM_MASS, LENGTH, EVIDENCE = range(
+TEXT_MARGIN, OTHER_MARGIN, BIAS, WORST_PHRASE, WORST_PASSAGE, LENGTH, EVIDENCE = range(
     len(Field), len(Field) + 7
 )
 SKETCH = 32

@@ -105,11 +105,11 @@ class Trainer:
             self.counted[lesson.message] = spam
             added[spam].append(features)
             if evidence.error(tables, margin, spam):
-                taught.append((features, spam))
+                taught.append((features, spam, lesson.claims[0].authority == Authority.CORRECTION))
         if calibrating:
             self._record_padded(added[True])
-        for features, spam in taught:
-            evidence.correct(tables, features, spam)
+        for features, spam, is_correction in taught:
+            evidence.correct(tables, features, spam, gently=is_correction)
         evidence.count(tables, added[False], False, +1)
         evidence.count(tables, added[True], True, +1)
         self._padding.extend(added[False])
@@ -143,7 +143,10 @@ class Trainer:
             personal.register(tables, user)
             shift = personal.shift(tables, user, features)
             # A correction always leaves a mark, because others may pull the shared model away later.
-            doubt = -sign * (score + shift), -sign * shift if claim.authority == Authority.CORRECTION else -math.inf
+            doubt = (
+                -sign * (score + shift),
+                -sign * shift if claim.authority == Authority.CORRECTION else -math.inf,
+            )
             if max(doubt) > -_PERSONAL_MARGIN:
                 personal.adjust(tables, user, features, sign * (2 * _PERSONAL_MARGIN + max(doubt)))
         if claim.authority == Authority.INFERENCE:

@@ -10,7 +10,6 @@ import ssl
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
@@ -20,6 +19,7 @@ from spamd.screening import Screener
 from spamd.server import tls
 from spamd.server.framing import Reply
 from spamd.server.metrics import Metrics
+from spamd.server.scanner import Scanner
 from spamd.server.shared import ModelUnavailableError, SharedModel
 from spamd.server.spool import Spool
 from spamd.verdict import UNSCANNED, Verdict
@@ -29,7 +29,6 @@ NOT_SCANNED = Reply.of(451, "4.3.0 Message could not be scanned, try again later
 NO_ROOM = Reply.of(452, "4.3.1 Insufficient storage, try again later")
 LOCAL_SOCKET = "local"
 
-_INLINE_BYTES = 32 * 1024  # scanned faster than a hand-over to a thread is worth
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9.:_-]")
 _log = logging.getLogger(__name__)
 
@@ -79,8 +78,7 @@ class Service:
         self.draining = False
         self.server_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._per_client: Counter[str] = Counter()
-        self._scanner = ThreadPoolExecutor(2, "scan")
-        self._scan_turn = asyncio.Semaphore(2)
+        self._scanner = Scanner(model, Screener(config, model.tables))
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -88,7 +86,7 @@ class Service:
         tls.load_certificate(self.server_tls, config)
         self.config = config
         self.hostname = config.hostname or header_safe(socket.gethostname())
-        self.screener = Screener(config, self.model.tables)
+        self._scanner.screener = Screener(config, self.model.tables)
 
     def admit(self, connection: Connection) -> str | None:
         """Why the client is refused, or None. An admitted connection must be released."""
@@ -121,14 +119,7 @@ class Service:
         """A verdict per recipient. Never raises: whatever goes wrong makes the mail `unscanned`."""
         started, deadline = time.monotonic(), self.config.limits.scan
         try:
-            if spool.size <= _INLINE_BYTES and len(recipients) <= 10:
-                verdicts = self._score(spool.head(), recipients)
-            else:
-                async with asyncio.timeout(deadline), self._scan_turn:
-                    loop = asyncio.get_running_loop()
-                    verdicts = await loop.run_in_executor(
-                        self._scanner, self._score, spool.head(), recipients
-                    )
+            verdicts = await self._scanner.scan(spool, recipients, deadline)
             if time.monotonic() - started > deadline:
                 raise TimeoutError
         except Exception as error:
@@ -151,9 +142,6 @@ class Service:
             "Received",
             f"from {origin}\n\tby {self.hostname} {mark} with {passage.protocol} id {passage.id};\n\t{date}",
         )
-
-    def _score(self, raw: bytes, recipients: Sequence[str]) -> list[Verdict]:
-        return self.model.read(lambda: self.screener.for_recipients(raw, recipients))
 
 
 def client_of(transport: asyncio.BaseTransport) -> str:

@@ -4,6 +4,7 @@ A learn or relabel event is a claim, and stands until it is forgotten or expires
 for a message is their strongest, latest standing claim. So undoing one uncovers the one before.
 """
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -84,13 +85,24 @@ class Changes(NamedTuple):
     expired: int
 
 
+class _Codec(threading.local):
+    """Its contexts are costly to make, and may not be shared between threads."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(1, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codec = _Codec()
+
+
 def pack(message: Extract) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(message), 1)
+    return _codec.compress(msgspec.msgpack.encode(message))
 
 
 def unpack(packed: bytes) -> Extract:
     try:
-        return _DECODER.decode(zstandard.decompress(packed))
+        return _DECODER.decode(_codec.decompress(packed))
     except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise StoreError(f"the store is damaged: a message does not decode ({error})") from error
 

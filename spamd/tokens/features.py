@@ -14,7 +14,6 @@ from spamd.tokens.fields import WORD_FIELDS, Field, field_texts, sender_address
 from spamd.tokens.folding import fold
 from spamd.tokens.hashing import HASH_BITS, Keys
 
-_TEXT_BYTES = 12_000
 _TEXT_GRAM_BYTES = 2000
 _WORD_FIELDS = np.array(WORD_FIELDS)
 _GRAM_FIELDS = np.arange(Field.SUBJECT_GRAMS, len(Field))
@@ -39,13 +38,11 @@ def featurize(messages: Sequence[Extract], authserv_id: str | None = None) -> li
     word_texts: list[bytes] = []
     gram_texts: list[bytes] = []
     for message in messages:
-        *texts, subject, headers = map(fold, field_texts(message, authserv_id))
-        word_texts += [text[:_TEXT_BYTES].lower() for text in texts]
-        gram_texts += [
-            subject.lower(),
-            headers,
-            word_texts[-len(texts)][len(subject) - 1 :][:_TEXT_GRAM_BYTES],
-        ]
+        text, *others, subject, headers = map(fold, field_texts(message, authserv_id))
+        text, subject = text.lower(), subject.lower()
+        word_texts += [text, *map(bytes.lower, others)]
+        opening = len(subject.strip()) + 1  # the text starts with the subject, which has its own grams
+        gram_texts += [subject, headers, text[opening : opening + _TEXT_GRAM_BYTES]]
     words, bounds = hashing.words(word_texts, np.tile(_WORD_FIELDS, len(messages)))
     pairs = hashing.pairs(words)
     grams, gram_bounds = hashing.grams(gram_texts, np.tile(_GRAM_FIELDS, len(messages)))

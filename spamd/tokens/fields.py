@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
 
 from spamd.mail import authentication
 from spamd.mail.extract import Extract
@@ -47,6 +48,7 @@ _HOST = re.compile(r"//(?:[^/?#\\@]*@)?([\w.-]+)")
 _NAMED_HOST = re.compile(r"(?:^|[\s/@\"'(<])((?:[a-z0-9-]{1,63}\.){1,6}[a-z]{2,12})\b")
 _ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_TEXT_END_CHARS = 3000
 _HIDDEN_CHARS = 200  # more than a newsletter's preview line
 
 
@@ -63,11 +65,11 @@ def field_texts(message: Extract, authserv_id: str | None) -> list[str]:
                 groups[Field.HEADERS].append(lines[-1])
     groups[Field.SENDER].append(message.sender)
     return [
-        f"{message.subject[:300]} {message.text}",
+        f"{message.subject[:300]} {_both_ends(message.text)}",
         *(" ".join(group)[:2500] for group in groups.values()),
         " ".join([target for target, _ in message.links])[:2000],
         " ".join(_form(message, authserv_id)),
-        f" {message.subject[:300]} ",
+        f"   {message.subject[:300]}   ",  # so that its first and last letters have grams of their own
         "\n".join(lines)[:2500],
     ]
 
@@ -77,9 +79,14 @@ def sender_address(message: Extract) -> str:
     return (found[1] if found else message.sender).lower()
 
 
+def _both_ends(text: str) -> str:
+    """Padding in front of a text must not push all of it out of view."""
+    return text if len(text) <= 2 * _TEXT_END_CHARS else f"{text[:_TEXT_END_CHARS]} {text[-_TEXT_END_CHARS:]}"
+
+
 def _form(message: Extract, authserv_id: str | None) -> list[str]:
     """Single-valued traits, one token each, so that their counts make a categorical model."""
-    traits = ["tag_" + tag for tag in message.tags]
+    traits = ["any_message", *(_token("tag", tag) for tag in message.tags)]  # the first acts as a bias
     for media_type, filename, _ in message.parts:
         if filename or media_type != "text/plain":  # a text twin is free to add, so it says nothing
             traits.append(_token("type", media_type))
@@ -98,6 +105,7 @@ def _form(message: Extract, authserv_id: str | None) -> list[str]:
     return traits
 
 
+@lru_cache(maxsize=1024)
 def _token(kind: str, value: str) -> str:
     return f"{kind}_{_NOT_ALPHANUMERIC.sub('_', value)}"
 

@@ -4,8 +4,10 @@ Case, accents, invisible characters, styled alphabets and look-alike letters all
 is per character, so its time is linear whatever the input.
 """
 
+import codecs
 import re
 import unicodedata
+from typing import cast
 
 _LOOK_ALIKES = dict(
     zip(
@@ -18,7 +20,7 @@ _STYLED_LATIN = re.compile(r"LATIN (?:(?:SMALL|CAPITAL) )?LETTER (?:SMALL CAPITA
 _BLANK_LETTERS = frozenset("\u115f\u1160\u3164\uffa0\u2800")
 # In these scripts each character becomes a word, and word pairs supply the bigrams.
 _SPACELESS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "YI ")
-_NON_ASCII = re.compile(r"[^\0-\x7f]+")
+_FOLD_THE_REST = "spamd.fold"
 _MAX_REMEMBERED = 50_000
 
 
@@ -35,9 +37,16 @@ _TABLE = _Table()
 
 def fold(text: str) -> bytes:
     """Folded UTF-8. ASCII keeps its case, for the caller to count before lowering it."""
-    if not text.isascii():
-        text = _NON_ASCII.sub(lambda run: run[0].translate(_TABLE), text)
-    return text.encode()
+    return text.encode("ascii", _FOLD_THE_REST)
+
+
+def _fold_run(error: UnicodeError) -> tuple[bytes, int]:
+    run = cast(UnicodeEncodeError, error)
+    return run.object[run.start : run.end].translate(_TABLE).encode(), run.end
+
+
+# As an error handler, it is called only for what is not ASCII; the rest is copied at C's speed.
+codecs.register_error(_FOLD_THE_REST, _fold_run)
 
 
 def _fold_character(character: str) -> str:

@@ -53,7 +53,7 @@ class Model:
         return Screener(self.config, self.fitted.trainer.tables)
 
     def verdicts(self, messages, user=""):
-        return [self.screener.for_recipients(raw, [user])[0] for raw in messages]
+        return [self.screener.classify(raw, user) for raw in messages]
 
     def labels(self, messages, user=""):
         return [verdict.label for verdict in self.verdicts(messages, user)]
