@@ -167,6 +167,19 @@ def test_pipelining_and_xforward(relay, hop):
     assert [without_our_headers(delivery.data) for delivery in hop.deliveries] == [HAM, HAM]
 
 
+def test_under_load_only_clean_next_hop_connections_are_reused(relay, hop):
+    others = [Client(relay.port, greeting=None) for _ in range(5)]
+    for number in range(20):
+        with Client(relay.port) as client:
+            assert client.transaction().startswith(b"250")
+            if number % 5 == 0:
+                client.envelope(b"abandoned@x")
+    verbs = b"".join(line[:4] for line in hop.commands)
+    assert verbs.count(b"EHLO") < 20
+    assert b"RCPTMAIL" not in verbs
+    assert len(hop.deliveries) == 4 * len(others)
+
+
 def test_a_loop_is_deferred(relay, hop):
     raw = HAM
     while (reply := Client(relay.port).transaction(raw)).startswith(b"250") and len(hop.deliveries) < 20:

@@ -20,6 +20,7 @@ EVERYONE = 0
 
 _MOST_RARITY = 3.0
 _MOST_CHANGE = 40.0
+_LEAST_LENGTH = 0.2
 # "This newsletter" mostly means who sent it. The recipient is the same in all of a user's mail.
 _EMPHASIS = np.ones(len(Field))
 _EMPHASIS[[Field.SENDER, Field.ROUTE, Field.RECIPIENTS, Field.FORM]] = 1.5, 0.5, 0, 0.25
@@ -46,11 +47,9 @@ def shift(tables: Tables, user: int, message: Features) -> float:
 def adjust(tables: Tables, user: int, message: Features, change: float) -> None:
     """The smallest update that moves this message's log-odds by `change`."""
     where, weights, values = _view(tables, user, message)
-    if length := values @ values:
-        tables.personal_weights[where] = (
-            weights + values * np.clip(change, -_MOST_CHANGE, _MOST_CHANGE) / length
-        )
-        tables.personal_users[where] = user >> 16
+    length = max(values @ values, _LEAST_LENGTH)  # a message of common tokens alone teaches little
+    tables.personal_weights[where] = weights + values * np.clip(change, -_MOST_CHANGE, _MOST_CHANGE) / length
+    tables.personal_users[where] = user >> 16
 
 
 def _view(tables: Tables, user: int, message: Features) -> tuple[NDArray[np.uint32], Floats, Floats]:

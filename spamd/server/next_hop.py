@@ -7,8 +7,8 @@ connection, so the sender is told to try again.
 import asyncio
 import base64
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol, cast
 
 from spamd.config import Config
@@ -18,6 +18,8 @@ from spamd.server.spool import CHUNK
 from spamd.server.tls import Security
 
 _MAX_UNREAD_REPLIES = 2000
+_BUSY_CLIENTS = 4
+_SPARE_SECONDS = 0.1
 
 
 class NextHopError(Exception):
@@ -54,7 +56,7 @@ class NextHop(asyncio.Protocol):
         self._endpoint, self._timeout = endpoint, timeout
         self._reader = ReplyReader()
         self._replies: deque[Reply] = deque()
-        self._news = asyncio.Event()
+        self._news: asyncio.Future[None] | None = None
         self._failure: str | None = "not connected"
         self._paused = self._in_data = False
 
@@ -64,11 +66,12 @@ class NextHop(asyncio.Protocol):
     ) -> "NextHop":
         hop, loop = cls(endpoint, config.next_hop.timeout), asyncio.get_running_loop()
         implicit_tls = security.context if endpoint.protocol == "smtps" else None
-        async with hop._guarded(), asyncio.timeout(config.next_hop.timeout):
-            if endpoint.path:
-                await loop.create_unix_connection(lambda: hop, endpoint.path)
-            else:
-                await loop.create_connection(lambda: hop, endpoint.host, endpoint.port, ssl=implicit_tls)
+        with hop._guarded():
+            async with asyncio.timeout(config.next_hop.timeout):
+                if endpoint.path:
+                    await loop.create_unix_connection(lambda: hop, endpoint.path)
+                else:
+                    await loop.create_connection(lambda: hop, endpoint.host, endpoint.port, ssl=implicit_tls)
             _expect(220, await hop._reply(), "the greeting")
             await hop._introduce(hostname)
             if security.context and not implicit_tls:
@@ -88,14 +91,14 @@ class NextHop(asyncio.Protocol):
         return self._failure is None and not self._replies
 
     async def ask(self, command: bytes) -> Reply:
-        async with self._guarded():
+        with self._guarded():
             reply = await self._exchange(command)
             if reply.code // 100 == 3:
                 raise ProtocolError(f"unexpected reply {reply}")
             return reply
 
     async def send(self, message: Outgoing) -> AsyncIterator[Reply]:
-        async with self._guarded():
+        with self._guarded():
             reply = await self._exchange(b"DATA")
             if sent := reply.code < 400:
                 _expect(354, reply, "DATA")
@@ -127,23 +130,22 @@ class NextHop(asyncio.Protocol):
             if len(self._replies) > _MAX_UNREAD_REPLIES:
                 raise ProtocolError("a flood of replies")
         except ProtocolError as error:
-            self._failure = str(error)
-            self._transport.abort()
-        self._news.set()
+            self._give_up(str(error))
+        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._failure = self._failure or str(exc or "it closed the connection")
-        self._news.set()
+        self._wake()
 
     def pause_writing(self) -> None:
         self._paused = True
 
     def resume_writing(self) -> None:
         self._paused = False
-        self._news.set()
+        self._wake()
 
-    @asynccontextmanager
-    async def _guarded(self) -> AsyncIterator[None]:
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
@@ -153,12 +155,25 @@ class NextHop(asyncio.Protocol):
             raise
 
     async def _wait_for(self, condition: Callable[[], object]) -> None:
-        async with asyncio.timeout(self._timeout):
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(self._timeout, self._give_up, "no answer in time")
+        try:
             while not condition():
                 if self._failure:
                     raise ProtocolError(self._failure)
-                self._news.clear()
-                await self._news.wait()
+                self._news = loop.create_future()
+                await self._news
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
+
+    def _give_up(self, reason: str) -> None:
+        self._failure = self._failure or reason
+        self._transport.abort()
+        self._wake()
 
     async def _reply(self) -> Reply:
         await self._wait_for(self._replies.__len__)
@@ -212,6 +227,32 @@ class NextHop(asyncio.Protocol):
         if message.abandoned():
             raise ProtocolError("not sent, because the client hung up")
         self._transport.write(pending + b".\r\n")
+
+
+class Spares:
+    """Under load, a connection that one client leaves is kept a moment for the next."""
+
+    def __init__(self) -> None:
+        self._timers: dict[NextHop, asyncio.TimerHandle] = {}
+
+    def offer(self, hop: NextHop, others: int) -> None:
+        if others < _BUSY_CLIENTS:
+            hop.close()
+        else:
+            self._timers[hop] = asyncio.get_running_loop().call_later(_SPARE_SECONDS, self._expire, hop)
+
+    def take(self) -> NextHop | None:
+        while self._timers:
+            hop, timer = self._timers.popitem()
+            timer.cancel()
+            if hop.is_open:
+                return hop
+            hop.close()
+        return None
+
+    def _expire(self, hop: NextHop) -> None:
+        del self._timers[hop]
+        hop.close()
 
 
 def _expect(code: int, reply: Reply, step: str) -> None:

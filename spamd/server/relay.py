@@ -55,6 +55,7 @@ class Relay:
         self.abandoned = False
         self._service = service
         self._hop: Destination | None = None
+        self._in_transaction = False  # as the next hop sees it, which starts before we accept MAIL
         self._offered: list[bytes] = []
 
     async def extensions(self) -> list[str]:
@@ -82,7 +83,10 @@ class Relay:
             reply = await self._open(transaction)
         except NextHopError as error:
             return self._failed(error)
-        self.transaction = transaction if reply.accepts else None
+        if reply.accepts:
+            self.transaction = transaction
+        else:
+            self.close()  # it would remember the XFORWARD
         return reply
 
     async def add(self, transaction: Transaction, recipient: Address, *, separate_replies: bool) -> Reply:
@@ -132,13 +136,20 @@ class Relay:
             )
         if len(groups) > 1 or not all(reply.accepts for reply in replies.values()):
             self.close()
-        self.transaction = None
+        self.transaction, self._in_transaction = None, False
         return list(replies.values())
 
     def reset(self) -> None:
         if self.transaction:
             self.close()
         self.transaction = None
+
+    def leave(self) -> None:
+        """The client has gone. Another may take over a connection that is between transactions."""
+        if isinstance(self._hop, NextHop) and self._hop.is_open and not self._in_transaction:
+            self._service.spare_hops.offer(self._hop, others=len(self._service.connections))
+            self._hop = None
+        self.close()
 
     def close(self) -> None:
         if self._hop:
@@ -203,6 +214,7 @@ class Relay:
         hop, (_, command, parameters) = await self._connected(), transaction.sender
         if any(name not in hop.extensions for name in self._offered):
             return _RECONNECT
+        self._in_transaction = True
         wanted = hop.extensions.get(b"XFORWARD", b"").split()
         attributes = [name + b"=" + value for name, value in transaction.forwarded.items() if name in wanted]
         joined = b" ".join(attributes)
@@ -217,7 +229,7 @@ class Relay:
             self.close()
             service, config = self._service, self._service.config
             if endpoint := config.destination:
-                self._hop = await NextHop.connect(
+                self._hop = service.spare_hops.take() or await NextHop.connect(
                     endpoint, config, service.next_hop_security, service.hostname
                 )
             elif config.maildir:

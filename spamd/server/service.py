@@ -19,6 +19,7 @@ from spamd.screening import Screener
 from spamd.server import tls
 from spamd.server.framing import Reply
 from spamd.server.metrics import Metrics
+from spamd.server.next_hop import Spares
 from spamd.server.scanner import Scanner
 from spamd.server.shared import ModelUnavailableError, SharedModel
 from spamd.server.spool import Spool
@@ -84,7 +85,7 @@ class Service:
     def configure(self, config: Config) -> None:
         self.next_hop_security = tls.check(config)
         tls.load_certificate(self.server_tls, config)
-        self.config = config
+        self.config, self.spare_hops = config, Spares()
         self.hostname = config.hostname or header_safe(socket.gethostname())
         self._scanner.screener = Screener(config, self.model.tables)
 

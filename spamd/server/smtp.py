@@ -93,7 +93,7 @@ class Session(SMTP):
             self._service.release(self._connection)
             self._relay.abandoned = True
             if not self._delivering:
-                self._relay.close()
+                self._relay.leave()
 
     async def handle_exception(self, error: Exception) -> str:
         if self.transport and not self.transport.is_closing() and not isinstance(error, OSError | EOFError):
@@ -117,6 +117,11 @@ class Session(SMTP):
             if transport.get_write_buffer_size():  # it has stopped reading
                 transport.abort()
             transport.close()
+
+    async def push(self, status: str | bytes) -> None:
+        self._writer.write((status.encode() if isinstance(status, str) else status) + b"\r\n")
+        if self._writer.transport.get_write_buffer_size():
+            await self._writer.drain()
 
     async def _answer(self, *replies: Reply) -> None:
         await self.push(b"\r\n".join(map(bytes, replies)))

@@ -1,6 +1,7 @@
 """A process that serves mail on the sockets that the supervisor opened."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -39,6 +40,7 @@ def run(
     reload: Callable[[], Config],
 ) -> None:
     sys.setswitchinterval(0.0005)  # while a thread scans a large message, the loop must get its turns
+    gc.freeze()  # a full collection would stall mail, and copy pages shared with the supervisor
     uvloop.run(_serve(config, listeners, model, metrics, reload))
 
 

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN = .venv/bin
+TRIAL = --config config/trial.yaml
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: run test lint fuzz accuracy bench soak
+
+run: .venv/installed
+	$(BIN)/spamd train $(TRIAL) --ham corpora/sample-ham.mbox --spam corpora/sample-spam.mbox
+	@echo
+	@echo "Send it a message from another terminal, then look in state/Maildir/.Junk/new:"
+	@echo "  $(PYTHON) -c \"import smtplib; smtplib.SMTP('127.0.0.1', 10025).sendmail('a@example.net', 'b@example.org', 'Subject: You won\\\\n\\\\nClaim your cash prize now, no risk.')\""
+	@echo
+	exec $(BIN)/spamd serve $(TRIAL)
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# EXAMPLES=1000000 for longer; ONLY=mbox for one target.
+fuzz: .venv/installed-dev
+	$(BIN)/python -m pytest tests/test_framing.py --numprocesses auto --hypothesis-profile fuzz -k "$(ONLY)"
+
+accuracy: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.accuracy $(ONLY)
+
+bench: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.speed $(ONLY)
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.soak
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) '.[dev]'
+	touch $@
