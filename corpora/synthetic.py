@@ -21,7 +21,8 @@ HAM = [
             "The {draft|patch|schedule|report} is ready for {review|comments|a second look}.",
             "Can we move the {meeting|call|review} to {Tuesday|Friday|next week}?",
             "I {merged|reverted|tested} the change to the {parser|scheduler|billing code} this morning.",
-            "The {nightly|staging|weekly} {build|backup|import} {failed twice|passed|took longer than usual}.",
+            "The {nightly|staging|weekly} {build|backup|import} "
+            "{failed twice|passed|took longer than usual}.",
             "Let me know if the {figures|estimates|dates} look wrong.",
         ],
     ),

@@ -183,18 +183,13 @@ def test_mbox(bodies, counted):
     assert all(offset + len(raw) == following for (offset, raw), (following, _) in pairwise(found))
 
 
-MIME = [
-    *b"Content-Type: |Content-Disposition: |Subject: |From: |Content-Transfer-Encoding: |multipart/alternative|message/rfc822".split(
-        b"|"
-    ),
-    *b"text/html|; boundary=b|; charset=|; name*=|; name*1*=|utf-16|utf-8''%ff|base64|quoted-printable|\"|\n--b\n|\n--b--\n|\n|\n\n".split(
-        b"|"
-    ),
-    *b"=?utf-8?b?|=?x?q?|?=|<a href=|<p style=font-size:|<style>|{|}|>|&#xD800;|&#0;|<frameset>|<template>|\xed\xa0\x80|\xef\xb7\xba|\\u".split(
-        b"|"
-    ),
-    b"Content-Type: text/html\n\n",
-]
+MIME = (
+    b"Content-Type: |Content-Disposition: |Subject: |From: |Content-Transfer-Encoding: |"
+    b"multipart/alternative|message/rfc822|text/html|Content-Type: text/html\n\n|"
+    b"; boundary=b|; charset=|; name*=|; name*1*=|utf-16|utf-8''%ff|base64|quoted-printable|"
+    b'"|\n--b\n|\n--b--\n|\n|\n\n|=?utf-8?b?|=?x?q?|?=|<a href=|<p style=font-size:|<style>|{|}|>|'
+    b"&#xD800;|&#0;|<frameset>|<template>|\xed\xa0\x80|\xef\xb7\xba|\\u"
+).split(b"|")
 
 
 @given(made_of(*MIME, size=40))

@@ -36,7 +36,10 @@ def test_postfix_as_a_proxy(trained, hop, name):
         trained.configure(deliver=f"smtp://127.0.0.1:{postfix.return_port}").serve()
         raw = SPAM + "Grüße\r\n.dot\r\n".encode()
         with Client(postfix.port) as client:
-            commands = "MAIL FROM:<> RET=HDRS ENVID=Id1 SIZE=900 BODY=8BITMIME SMTPUTF8\r\nRCPT TO:<ü@example.org> NOTIFY=NEVER"
+            commands = (
+                "MAIL FROM:<> RET=HDRS ENVID=Id1 SIZE=900 BODY=8BITMIME SMTPUTF8\r\n"
+                "RCPT TO:<ü@example.org> NOTIFY=NEVER"
+            )
             assert [client.ask(commands.encode())[:3], client.reply()[:3], client.data(raw)[:3]] == [
                 b"250"
             ] * 3
@@ -217,7 +220,10 @@ def test_filter_passes_the_message_whatever_fails(trained):
 
 def test_procmail(trained):
     recipe = trained.path / "procmailrc"
-    settings = f"PATH={Path(COMMAND[0]).parent}\nSHELL=/bin/sh\nSPAMD_CONFIG={trained.file}\nMAILDIR={trained.path}\nDEFAULT=inbox/\n"
+    settings = (
+        f"PATH={Path(COMMAND[0]).parent}\nSHELL=/bin/sh\nSPAMD_CONFIG={trained.file}\n"
+        f"MAILDIR={trained.path}\nDEFAULT=inbox/\n"
+    )
     recipe.write_text(settings + snippet("procmailrc")[""])
     for raw in (HAM, SPAM):
         subprocess.run([program("procmail"), "-m", recipe], input=raw.replace(b"\r", b""), check=True)

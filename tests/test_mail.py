@@ -70,7 +70,8 @@ def test_broken_mime_gives_what_a_client_shows(raw, text):
         ('<div style="font-size:0">a<div style="font-size:14px">b</div></div>', "b"),
         ('<table bgcolor=navy><td style="color:#fff">a</table><body bgcolor=black text=white>', "a"),
         (
-            '<div style="max-height:0;overflow:hidden">a</div><div style="line-height:0;overflow:hidden">b</div>',
+            '<div style="max-height:0;overflow:hidden">a</div>'
+            '<div style="line-height:0;overflow:hidden">b</div>',
             "b",
         ),
         ("<!---->" * 20_000 + "<i></i>" * 10_000 + "late", "late"),
@@ -82,7 +83,10 @@ def test_html_gives_visible_text(source, text):
 
 
 def test_headers_links_and_attachments():
-    attachment = b"Content-Type: application/zip\nContent-Disposition: attachment; filename*=iso-8859-1''r%E9sum%E9.exe\n\nxx"
+    attachment = (
+        b"Content-Type: application/zip\nContent-Disposition: attachment; "
+        b"filename*=iso-8859-1''r%E9sum%E9.exe\n\nxx"
+    )
     page = b'Content-Type: text/html\n\n<a href="https://bank.example@evil.test/x">www.bank.example</a>'
     top = (
         b'Subject: =?utf-8?q?caf=C3?=\n =?utf-8?b?qQ==?= \xc3\xbc\nFrom: "help@bank.example" <x@evil.test>\n'
@@ -131,8 +135,10 @@ def test_identity_and_features_survive_delivery():
         "From here\n>From there\n" + "filler " * 3000, extra=trace + "X-Long: a\n" * 300
     )
     added = (
-        b"From MAILER-DAEMON Thu Jan  1 00:00:00 2026\nReturn-Path: <a@b>\nDelivered-To: c@d\nX-Original-To: c@d\n"
-        b"Received: from mx ([192.0.2.8]) by store with LMTP id 1; now\nReceived: from filter ([192.0.2.9]) by mx; now\n"
+        b"From MAILER-DAEMON Thu Jan  1 00:00:00 2026\nReturn-Path: "
+        b"<a@b>\nDelivered-To: c@d\nX-Original-To: c@d\n"
+        b"Received: from mx ([192.0.2.8]) by store with LMTP id 1; now\n"
+        b"Received: from filter ([192.0.2.9]) by mx; now\n"
         b"Received: from mx ([192.0.2.8])\n\tby filter (spamd) with ESMTP id 2; now\nX-Spam-Verdict: spam\n"
         b"X-Trial-Verdict: spam\nX-Trial-Flag: YES\nStatus: RO\nX-Keywords: Junk\nX-Mozilla-Status: 0001\n"
         b"X-Gmail-Labels: Spam\nX-UID: 7\nContent-Length: 9\nX-Original-"

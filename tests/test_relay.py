@@ -18,7 +18,8 @@ from tests.support.waiting import program
 def test_verdict_headers(relay, hop):
     relay.send(SPAM)
     assert re.search(
-        rb"\r\nX-Spam-Flag: YES\r\nX-Spam-Status: Yes, score=\d+\.\d required=5\.0\r\nX-Spam-Level: \*{5,50}\r\n"
+        rb"\r\nX-Spam-Flag: YES\r\nX-Spam-Status: "
+        rb"Yes, score=\d+\.\d required=5\.0\r\nX-Spam-Level: \*{5,50}\r\n"
         rb"X-Spam-Verdict: spam\r\nX-Spam-Probability: [01]\.\d{4}\r\nFrom",
         hop.last,
     )
@@ -87,10 +88,14 @@ def test_bare_line_ends_smuggle_nothing(relay, hop):
     with Client(relay.port) as client:
         client.envelope()
         client.ask(b"DATA")
-        sent = b"Subject: a\rX-Spam-Flag: NO\nX-Spam-Flag: NO\n\nbody\n.\nMAIL FROM:<evil@x>\r.\r\n\n.\r\nend\r\n."
+        sent = (
+            b"Subject: a\rX-Spam-Flag: NO\nX-Spam-Flag: NO\n\nbody\n"
+            b".\nMAIL FROM:<evil@x>\r.\r\n\n.\r\nend\r\n."
+        )
         assert client.ask(sent).startswith(b"250")
     assert [without_our_headers(delivery.data) for delivery in hop.deliveries] == [
-        b"Subject: a X-Spam-Flag: NO\r\nX-Original-X-Spam-Flag: NO\r\n\r\nbody\r\n.\r\nMAIL FROM:<evil@x> .\r\n\r\n.\r\nend\r\n"
+        b"Subject: a X-Spam-Flag: NO\r\nX-Original-X-Spam-Flag: NO\r\n\r\n"
+        b"body\r\n.\r\nMAIL FROM:<evil@x> .\r\n\r\n.\r\nend\r\n"
     ]
 
 

@@ -142,7 +142,8 @@ def tune(
             file.write(edited)
             shutil.copymode(path, file.name)
         say(
-            f"Wrote {', '.join(f'thresholds.{name}' for name in changes)} to {path}. A running daemon takes it up on SIGHUP."
+            f"Wrote {', '.join(f'thresholds.{name}' for name in changes)} to {path}. "
+            "A running daemon takes it up on SIGHUP."
         )
 
 
@@ -150,7 +151,8 @@ def _say_how_sure(chosen: tuning.Choice, rate: float) -> None:
     bound = tuning.upper_bound(chosen.ham_lost, chosen.ham)
     if chosen.ham < tuning.ham_needed(rate):
         say(
-            f"Warning: too little ham to support that claim: {chosen.ham} were scored, and it takes {tuning.ham_needed(rate)}."
+            "Warning: too little ham to support that claim: "
+            f"{chosen.ham} were scored, and it takes {tuning.ham_needed(rate)}."
         )
     if chosen.ham_lost > rate * chosen.ham + 1e-9:
         say("Warning: no threshold reaches that rate with this model kind; try model.kind: calibrated.")
@@ -180,7 +182,8 @@ def _stream(config: Config, index: Path | None, ham: Sequence[str], spam: Sequen
     spam_count = sum(item.spam for item in stream)
     if not 0 < spam_count < len(stream):
         raise SpamdError(
-            f"both ham and spam are needed, but there are {len(stream) - spam_count} ham and {spam_count} spam"
+            "both ham and spam are needed, "
+            f"but there are {len(stream) - spam_count} ham and {spam_count} spam"
         )
     return stream
 

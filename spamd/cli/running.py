@@ -116,7 +116,8 @@ def status(config_file: str | None, as_json: bool) -> None:
         rows.append(
             [
                 "",
-                f"last success {source['last_success'] or 'never'}, last learned {source['last_learned'] or 'never'}",
+                f"last success {source['last_success'] or 'never'}, "
+                f"last learned {source['last_learned'] or 'never'}",
             ]
         )
         rows += [["", f"ERROR at {source['last_failure']}: {source['error']}"]] * bool(source["error"])

@@ -128,7 +128,8 @@ def _screener(config: Config) -> Screener:
 
 
 def _line(verdict: Verdict) -> str:
-    return f"{verdict.label} {'-' if verdict.probability is None else format(verdict.probability, '.4f')} {verdict.score:.1f}"
+    probability = "-" if verdict.probability is None else f"{verdict.probability:.4f}"
+    return f"{verdict.label} {probability} {verdict.score:.1f}"
 
 
 def _summary(verdict: Verdict) -> dict[str, object]:

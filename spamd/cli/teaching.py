@@ -97,7 +97,8 @@ def train(
         _say_totals(ledger, config)
     if summary.gmail_spam_as_ham:
         common.note(
-            f"warning: {summary.gmail_spam_as_ham} of the ham had Gmail's Spam label; for a whole export, use --takeout"
+            f"warning: {summary.gmail_spam_as_ham} of the ham had Gmail's Spam label; "
+            "for a whole export, use --takeout"
         )
 
 

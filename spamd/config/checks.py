@@ -86,7 +86,8 @@ def _trust(config: Config) -> Findings:
         ) or not network.prefixlen:
             yield (
                 ("allow_clients", index),
-                f"{client} would make an open relay, because the next hop trusts spamd; list only your mail servers",
+                f"{client} would make an open relay, because the next hop trusts spamd; "
+                "list only your mail servers",
             )
     if config.allow_senders and not config.authserv_id:
         yield (

@@ -33,12 +33,14 @@ class Chart:
         for tick in x.ticks:
             at = x.place(tick, _LEFT, _RIGHT)
             self._shapes.append(
-                f'<path class="grid" d="M{at} {_TOP}V{_BOTTOM}"/><text x="{at}" y="{_BOTTOM + 17}">{x.label(tick)}</text>'
+                f'<path class="grid" d="M{at} {_TOP}V{_BOTTOM}"/>'
+                f'<text x="{at}" y="{_BOTTOM + 17}">{x.label(tick)}</text>'
             )
         for tick in y.ticks:
             at = y.place(tick, _BOTTOM, _TOP)
             self._shapes.append(
-                f'<path class="grid" d="M{_LEFT} {at}H{_RIGHT}"/><text class="end" x="{_LEFT - 6}" y="{at + 4}">{y.label(tick)}</text>'
+                f'<path class="grid" d="M{_LEFT} {at}H{_RIGHT}"/>'
+                f'<text class="end" x="{_LEFT - 6}" y="{at + 4}">{y.label(tick)}</text>'
             )
 
     def line(
@@ -53,13 +55,15 @@ class Chart:
     def mark(self, x: float, name: str, row: int) -> None:
         at = self._x.place(x, _LEFT, _RIGHT)
         self._shapes.append(
-            f'<path class="guide" d="M{at} {_TOP}V{_BOTTOM}"/><text class="start" x="{at + 3}" y="{_TOP + 12 + 14 * row}">{escape(name)}</text>'
+            f'<path class="guide" d="M{at} {_TOP}V{_BOTTOM}"/>'
+            f'<text class="start" x="{at + 3}" y="{_TOP + 12 + 14 * row}">{escape(name)}</text>'
         )
 
     def __str__(self) -> str:
         return (
             f"<figure><h2>{escape(self._title)}</h2>"
-            f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(self._title)}">{"".join(self._shapes)}</svg>'
+            f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '
+            f'aria-label="{escape(self._title)}">{"".join(self._shapes)}</svg>'
             f"<figcaption>{' '.join(self._legend)} {escape(self._caption)}</figcaption></figure>"
         )
 

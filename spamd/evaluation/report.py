@@ -18,14 +18,17 @@ _MISTAKES = 10
 _RANGE = 30
 _RATES = Axis("", [0.0001, 0.001, 0.01, 0.1, 1], lambda rate: f"{100 * rate:g}%", logarithmic=True)
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430 }
+body { max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
 h2 { font-size: 1.05rem; margin: 1.6rem 0 .3rem }
 section { display: grid; grid-template-columns: repeat(auto-fit, minmax(22rem, 1fr)); gap: 0 2.5rem }
 figure { margin: 0 } figcaption { color: #556; font-size: .88rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #e3e6ea; overflow-wrap: anywhere }
+td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #e3e6ea }
+td { overflow-wrap: anywhere }
 td:first-child, td:nth-child(2), th { white-space: nowrap }
-text { font-size: 12px; fill: #556; text-anchor: middle } .end { text-anchor: end } .start { text-anchor: start }
+text { font-size: 12px; fill: #556; text-anchor: middle }
+.end { text-anchor: end } .start { text-anchor: start }
 polyline { fill: none; stroke: currentColor; stroke-width: 2 } circle { fill: currentColor }
 .grid { stroke: #e3e6ea } .guide { stroke: #778; stroke-width: 1; stroke-dasharray: 4 3 }
 .c0 { color: #0868ac } .c1 { color: #d55e00 } .c2 { color: #00825c }
@@ -57,13 +60,17 @@ def rows(results: Sequence[Measures]) -> list[list[str]]:
 def page(runs: Sequence[Scores], stream: Sequence[Prepared], thresholds: Thresholds) -> str:
     charts = _roc(runs), _reliability(runs), _histogram(runs[0], thresholds), _learning_curve(runs)
     return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
+        """style-src 'unsafe-inline'">"""
         f"<title>spamd evaluation</title><style>{_STYLE}</style><h1>spamd evaluation</h1>"
-        f"<p>{len(stream):,} messages, each scored before it was learned.</p>{_table(rows([measure(run) for run in runs]))}"
+        f"<p>{len(stream):,} messages, each scored before it was learned.</p>"
+        f"{_table(rows([measure(run) for run in runs]))}"
         f"<section>{''.join(map(str, charts))}</section>"
         f"<h2>Worst mistakes: ham that looked most like spam</h2>{_mistakes(runs[0], stream, spam=False)}"
-        f"<h2>Worst mistakes: spam that looked most like ham</h2>{_mistakes(runs[0], stream, spam=True)}</html>\n"
+        "<h2>Worst mistakes: spam that looked most like ham</h2>"
+        f"{_mistakes(runs[0], stream, spam=True)}</html>\n"
     )
 
 

@@ -12,14 +12,15 @@ from spamd.model.counts import Floats
 from spamd.model.tables import EVIDENCE
 from spamd.tokens.fields import Field
 
-HAM, SPAM, PADDED = range(3)
+HAM, SPAM, PADDED, _CORRECTIONS = range(4)
 PADDED_SHARE = 0.25  # of spam gets a padded copy
 
 _REMEMBERED = 4096
 _ASSUMED_PADDED = 0.15
+_MOST_CORRECTIONS = 0.1
 _DOUBT = 4
 # The share of spam among lessons says more about what was trained than about what will arrive.
-_SPAM_SHARE = 0.25, 0.75
+_SPAM_SHARE = 0.25, 0.67
 
 
 def _belief(votes: float, margins: float, bias: float, passages: float) -> Floats:
@@ -49,11 +50,16 @@ def log_odds(weights: Floats, evidence: Floats) -> Floats:
 class Calibrator:
     def __init__(self) -> None:
         self.samples = np.zeros((3, _REMEMBERED, EVIDENCE), np.float32)
-        self.seen = np.zeros(3, np.int64)
+        self.seen = np.zeros(4, np.int64)
 
     @staticmethod
     def start() -> Floats:
         return _START.copy()
+
+    def is_typical(self, *, is_correction: bool) -> bool:
+        """Counts a lesson. Corrections are mistakes by selection: a fair sample only among other mail."""
+        self.seen[_CORRECTIONS] += is_correction
+        return not is_correction or self.seen[_CORRECTIONS] <= _MOST_CORRECTIONS * self.seen[:PADDED].sum()
 
     def record(self, kind: int, evidence: Floats) -> None:
         self.samples[kind, self.seen[kind] % _REMEMBERED] = evidence

@@ -24,7 +24,7 @@ _SMOOTHING = 0.2
 _RATE = 0.33
 _GRADIENT_FLOOR = 1e-4
 _PRIOR_OFFSET = 0.5
-_ENOUGH = 2.0
+_GENTLE_STEP = 2.0  # in log-odds
 _WORTH_A_STEP = 5e-3
 _STRETCHES = 8, 24  # words in a phrase, and in a passage
 _USUAL_WORDS = 150
@@ -113,7 +113,7 @@ def error(tables: Tables, margin: float, spam: bool) -> float:
 def correct(tables: Tables, message: Features, spam: bool, *, gently: bool) -> None:
     """One AdaGrad step of logistic regression, with each field scaled to unit length.
 
-    A gentle step stops once this message is right, so a wrong label moves little else.
+    A gentle step is a short one, for a label that may be wrong.
     """
     where = slots(tables, message.keys)
     rows = tables.rows.take(where, axis=0)
@@ -125,8 +125,7 @@ def correct(tables: Tables, message: Features, spam: bool, *, gently: bool) -> N
         rows[:, GRADIENTS] += gradient * gradient
         step = _RATE * gradient / np.sqrt(rows[:, GRADIENTS] + _GRADIENT_FLOOR)
         if gently:
-            needed = max(0, _ENOUGH - (margin if spam else -margin))
-            step *= min(1, needed / abs(float((step * scale).sum())))
+            step *= min(1, _GENTLE_STEP / abs(float((step * scale).sum())))
         rows[:, WEIGHT] += step
         tables.rows.view(np.complex128).put(where, rows.view(np.complex128))  # whole rows at once
 

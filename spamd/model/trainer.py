@@ -27,6 +27,7 @@ _CALIBRATE_AFTER = 5
 _REFIT_AT = 0.25  # changes since the last refit, as a share of all messages
 _PERSONAL_LESSONS = 500
 _PERSONAL_MARGIN = 3.0
+_MAY_BE_A_SLIP = 4.0  # log-odds against a correction
 _PIN_MARGIN = 8.0
 
 
@@ -62,7 +63,13 @@ class Trainer:
 
     def refit(self, lessons: Sequence[Lesson], load: Loader) -> None:
         """Fill empty tables. Neither the order of `lessons` nor their history matters."""
-        trusted = [lesson for lesson in lessons if lesson.claims[0].owner == OPERATOR]
+        # The operator's word comes first, so that users' lessons can be weighed against it.
+        trusted = [
+            lesson._replace(claims=(claim,))
+            for lesson in lessons
+            for claim in lesson.claims
+            if claim.owner == OPERATOR
+        ]
         others = [lesson for lesson in lessons if lesson.claims[0].owner != OPERATOR]
         for batch in self._batches(load(_spread(trusted) + _spread(others))):
             self._learn_shared(batch)
@@ -91,25 +98,29 @@ class Trainer:
         margins = (rows[:, column.TEXT_MARGIN] + rows[:, column.OTHER_MARGIN]).tolist()
         calibrating = tables.messages.min() >= _CALIBRATE_AFTER
         added: tuple[list[Features], list[Features]] = [], []
-        taught = []
+        taught, sampled_spam = [], []
         for (lesson, features), row, score, margin in zip(batch, rows, scores, margins, strict=True):
             before = self.counted.get(lesson.message)
             spam = self._shared_label(lesson, before, score)
             if spam is None or spam == before:
                 continue
+            is_correction = lesson.claims[0].authority == Authority.CORRECTION
+            typical = self.calibrator.is_typical(is_correction=is_correction)
+            # Where corrections are all there is, the model is the likelier one to be wrong.
+            doubtful = is_correction and typical and (-score if spam else score) > _MAY_BE_A_SLIP
             if before is not None:
                 evidence.count(tables, [features], before, -1)
-            elif calibrating:
+            elif calibrating and typical:
                 self.calibrator.record(int(spam), row)
                 self._uncalibrated += 1
+                sampled_spam += [features] * spam
             self.counted[lesson.message] = spam
             added[spam].append(features)
             if evidence.error(tables, margin, spam):
-                taught.append((features, spam, lesson.claims[0].authority == Authority.CORRECTION))
-        if calibrating:
-            self._record_padded(added[True])
-        for features, spam, is_correction in taught:
-            evidence.correct(tables, features, spam, gently=is_correction)
+                taught.append((features, spam, doubtful))
+        self._record_padded(sampled_spam)
+        for features, spam, doubtful in taught:
+            evidence.correct(tables, features, spam, gently=doubtful)
         evidence.count(tables, added[False], False, +1)
         evidence.count(tables, added[True], True, +1)
         self._padding.extend(added[False])

@@ -107,5 +107,8 @@ class Metrics:
                 "503 Service Unavailable" if faults else "200 OK",
                 "\n".join([*(faults or ["ok"]), ""]).encode(),
             )
-        head = f"HTTP/1.0 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = (
+            f"HTTP/1.0 {status}\r\nContent-Type: text/plain; "
+            f"version=0.0.4\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
         writer.write(head.encode() + body)

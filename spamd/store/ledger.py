@@ -25,7 +25,7 @@ from spamd.store.database import Row, connect
 LATELY = 7 * 24 * 3600
 
 _TOMBSTONES = 50_000
-_CLAIM = "owner, spam, authority, seq"
+_CLAIM = "owner, events.spam, authority, seq"
 _PAGE = 10_000
 _AUTHORITIES = list(Authority)
 _DECODER = msgspec.msgpack.Decoder(Extract)
@@ -223,7 +223,10 @@ class Ledger:
 
     def corrections_since(self, moment: float) -> tuple[int, int]:
         """How many messages were corrected to ham, and to spam."""
-        query = "SELECT spam, count(*) FROM events WHERE standing = 1 AND authority = ? AND time >= ? GROUP BY spam"
+        query = (
+            "SELECT spam, count(*) FROM events WHERE standing = 1"
+            " AND authority = ? AND time >= ? GROUP BY spam"
+        )
         found = {spam: count for spam, count in self.database.rows(query, int(Authority.CORRECTION), moment)}
         return found.get(0, 0), found.get(1, 0)
 
@@ -255,7 +258,7 @@ class Ledger:
     def lessons(self) -> tuple[Position, list[Lesson]]:
         """Everything that stands, in the order it was first taught."""
         query = (
-            f"SELECT message, identity, {_CLAIM.replace('spam', 'events.spam')} FROM events JOIN messages ON id = message"
+            f"SELECT message, identity, {_CLAIM} FROM events JOIN messages ON id = message"
             " WHERE standing = 1 AND message >= ? AND message < ? ORDER BY message"
         )
         found: list[Lesson] = []
@@ -279,7 +282,7 @@ class Ledger:
             if since.seq and (not events or events.pop(0)[:2] != since[1:]):
                 return None
             rows = database.rows_in(
-                f"SELECT message, identity, {_CLAIM.replace('spam', 'events.spam')} FROM events JOIN messages ON id = message"
+                f"SELECT message, identity, {_CLAIM} FROM events JOIN messages ON id = message"
                 " WHERE standing = 1 AND message IN ({}) ORDER BY message",
                 {message for _, _, action, message in events if action != "expire"},
             )

@@ -9,20 +9,26 @@ FORMAT = 1
 
 TABLES = {
     "ledger": "format BIGINT NOT NULL, id TEXT NOT NULL, head BIGINT NOT NULL, compacted BIGINT NOT NULL",
-    "messages": "id BIGINT PRIMARY KEY, identity BYTEA NOT NULL UNIQUE, spam BIGINT NOT NULL, deliberate BIGINT NOT NULL,"
-    " taught DOUBLE PRECISION NOT NULL",
+    "messages": """
+        id BIGINT PRIMARY KEY, identity BYTEA NOT NULL UNIQUE,
+        spam BIGINT NOT NULL, deliberate BIGINT NOT NULL, taught DOUBLE PRECISION NOT NULL""",
     "extracts": "message BIGINT PRIMARY KEY, data BYTEA NOT NULL",
-    "events": "seq BIGINT PRIMARY KEY, time DOUBLE PRECISION NOT NULL, action TEXT NOT NULL, message BIGINT NOT NULL,"
-    " owner TEXT NOT NULL, spam BIGINT NOT NULL, authority BIGINT NOT NULL, source TEXT NOT NULL, reason TEXT NOT NULL,"
-    " standing BIGINT NOT NULL",
-    "sources": "name TEXT PRIMARY KEY, succeeded DOUBLE PRECISION, learned DOUBLE PRECISION, failed DOUBLE PRECISION,"
-    " error TEXT",
-    "folders": "id BIGINT PRIMARY KEY, account TEXT NOT NULL, name TEXT NOT NULL, stamp TEXT, waiting DOUBLE PRECISION,"
-    " UNIQUE (account, name)",
-    "copies": "folder BIGINT NOT NULL, name TEXT NOT NULL, identity BYTEA NOT NULL, flags TEXT NOT NULL,"
-    " waiting DOUBLE PRECISION, gone DOUBLE PRECISION, PRIMARY KEY (folder, name)",
-    "whereabouts": "identity BYTEA NOT NULL, account TEXT NOT NULL, place TEXT NOT NULL, delivery TEXT NOT NULL,"
-    " settled BIGINT NOT NULL, touched DOUBLE PRECISION NOT NULL, PRIMARY KEY (identity, account)",
+    "events": """
+        seq BIGINT PRIMARY KEY, time DOUBLE PRECISION NOT NULL, action TEXT NOT NULL,
+        message BIGINT NOT NULL, owner TEXT NOT NULL, spam BIGINT NOT NULL, authority BIGINT NOT NULL,
+        source TEXT NOT NULL, reason TEXT NOT NULL, standing BIGINT NOT NULL""",
+    "sources": """
+        name TEXT PRIMARY KEY,
+        succeeded DOUBLE PRECISION, learned DOUBLE PRECISION, failed DOUBLE PRECISION, error TEXT""",
+    "folders": """
+        id BIGINT PRIMARY KEY, account TEXT NOT NULL, name TEXT NOT NULL,
+        stamp TEXT, waiting DOUBLE PRECISION, UNIQUE (account, name)""",
+    "copies": """
+        folder BIGINT NOT NULL, name TEXT NOT NULL, identity BYTEA NOT NULL, flags TEXT NOT NULL,
+        waiting DOUBLE PRECISION, gone DOUBLE PRECISION, PRIMARY KEY (folder, name)""",
+    "whereabouts": """
+        identity BYTEA NOT NULL, account TEXT NOT NULL, place TEXT NOT NULL, delivery TEXT NOT NULL,
+        settled BIGINT NOT NULL, touched DOUBLE PRECISION NOT NULL, PRIMARY KEY (identity, account)""",
 }
 _INDEXES = {
     "events_by_message": "events (message)",
@@ -40,7 +46,8 @@ def prepare(database: Database) -> None:
     found = database.value("SELECT format FROM ledger")
     if found != FORMAT:
         raise StoreError(
-            f"store {database.name} has format {found}, from a newer release; this spamd reads format {FORMAT}"
+            f"store {database.name} has format {found}, from a newer release; "
+            f"this spamd reads format {FORMAT}"
         )
 
 

@@ -73,7 +73,8 @@ class Sightings:
     def save_copies(self, folder: int, copies: Iterable[CopyState]) -> None:
         self._database.many(
             "INSERT INTO copies VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (folder, name) DO UPDATE"
-            " SET identity = excluded.identity, flags = excluded.flags, waiting = excluded.waiting, gone = excluded.gone",
+            " SET identity = excluded.identity, flags = excluded.flags, "
+            "waiting = excluded.waiting, gone = excluded.gone",
             [(folder, *copy) for copy in copies],
         )
 
@@ -91,14 +92,18 @@ class Sightings:
         return {folder for (folder,) in self._database.rows(query, identity)}
 
     def whereabouts(self, identities: Iterable[bytes]) -> dict[bytes, tuple[str, str, bool]]:
-        query = "SELECT identity, place, delivery, settled FROM whereabouts WHERE account = ? AND identity IN ({})"
+        query = (
+            "SELECT identity, place, delivery, settled FROM whereabouts"
+            " WHERE account = ? AND identity IN ({})"
+        )
         rows = self._database.rows_in(query, identities, self._account)
         return {identity: (place, delivery, bool(settled)) for identity, place, delivery, settled in rows}
 
     def save_whereabouts(self, found: Iterable[tuple[bytes, tuple[str, str, bool]]]) -> None:
         self._database.many(
             "INSERT INTO whereabouts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (identity, account) DO UPDATE"
-            " SET place = excluded.place, delivery = excluded.delivery, settled = excluded.settled, touched = excluded.touched",
+            " SET place = excluded.place, delivery = excluded.delivery, "
+            "settled = excluded.settled, touched = excluded.touched",
             [
                 (identity, self._account, str(place), delivery, int(settled), time.time())
                 for identity, (place, delivery, settled) in found
@@ -128,7 +133,8 @@ def report(database: Database, name: str, error: str | None, *, learned: bool) -
     )
     with database.transaction():
         database.rows(
-            f"INSERT INTO sources VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET {kept}, error = excluded.error",
+            "INSERT INTO sources VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
+            f" SET {kept}, error = excluded.error",
             storable(name),
             None if error else now,
             now if learned else None,

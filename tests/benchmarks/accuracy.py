@@ -23,7 +23,10 @@ STREAMS = ("spamassassin", "enron1", "enron4")
 
 def brief(scores):
     found = measure(scores)
-    return f"{found.one_minus_roca_percent:.3f}, {found.calibration_error:.3f}, {found.ham_lost} / {found.spam_missed}"
+    return (
+        f"{found.one_minus_roca_percent:.3f}, {found.calibration_error:.3f}, "
+        f"{found.ham_lost} / {found.spam_missed}"
+    )
 
 
 def halves(stream):
@@ -109,7 +112,7 @@ def corrections(stream):
     wrong = [
         pair
         for pair, label in zip(test, model.labels([raw for _, raw in test]), strict=True)
-        if (label == "spam") != pair[0]
+        if (label == "spam") != pair[0] and pair not in lessons
     ]
     stuck = 0
     for spam, raw in wrong:

@@ -1,4 +1,4 @@
-"""Mail through real Postfix, spamd and Dovecot, with spamd killed at random: python -m tests.benchmarks.soak"""
+"""Mail through real Postfix, spamd and Dovecot, with spamd killed at random: make soak"""
 
 import argparse
 import random
@@ -66,7 +66,8 @@ def soak(site, messages, kills):
             verdicts[mail.header(stored[:2000], "X-Spam-Verdict")] += 1
         lost, bounced = messages - len(copies), postfix.log.count("status=bounced")
         print(
-            f"{messages} sent, {kills} kills, {postfix.log.count('status=deferred')} deferrals; verdicts {dict(verdicts)}"
+            f"{messages} sent, {kills} kills, {postfix.log.count('status=deferred')} deferrals; "
+            f"verdicts {dict(verdicts)}"
         )
         print(f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}")
         return lost + damaged + bounced

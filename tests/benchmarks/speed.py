@@ -90,7 +90,8 @@ def trained_site(folder, count):
     size = sum(path.stat().st_size for path in (site.path / "in").iterdir())
     shutil.rmtree(site.path / "in")
     print(
-        f"(train {count:,} messages, {size / 1e6:,.0f} MB: {seconds:.1f} s, {peak:.0f} MB; store {site.store.stat().st_size / 1e6:.0f} MB)"
+        f"(train {count:,} messages, {size / 1e6:,.0f} MB: {seconds:.1f} s, {peak:.0f} MB; "
+        f"store {site.store.stat().st_size / 1e6:.0f} MB)"
     )
     return site
 
@@ -115,7 +116,8 @@ def batch(folder):
     def compare(name, peer, ours):
         theirs, one, every = np.min([(peer(), ours(ONE_CORE), ours([])) for _ in range(3)], axis=0)
         print(
-            f"{name}: bogofilter {theirs:.2f} s; one core {one:.2f} s = {theirs / one:.2f}x; every core {every:.2f} s = {theirs / every:.2f}x"
+            f"{name}: bogofilter {theirs:.2f} s; one core {one:.2f} s = {theirs / one:.2f}x; "
+            f"every core {every:.2f} s = {theirs / every:.2f}x"
         )
 
     compare("train", train_peer, train)
@@ -139,7 +141,8 @@ def daemons(folder):
         with serving(site, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
             ours = max(load.rate(site.port, scans) for _ in range(2))
             print(
-                f"spamc, {workers} worker(s): {ours:.0f}/s = {ours / rspamd:.2f}x rspamd, {ours / assassin:.0f}x SpamAssassin"
+                f"spamc, {workers} worker(s): {ours:.0f}/s = {ours / rspamd:.2f}x rspamd, "
+                f"{ours / assassin:.0f}x SpamAssassin"
             )
     with (
         load.sink() as sink,
@@ -167,7 +170,8 @@ def large_store(folder):
                 with background or nullcontext():
                     middle, high = 1000 * np.percentile(load.latencies(site.port, jobs, half, 15), [50, 99])
                 print(
-                    f"at {half:.0f}/s, {name}: median {middle:.1f} ms, p99 {high:.1f} ms ({1000 * direct:.1f} ms without spamd)"
+                    f"at {half:.0f}/s, {name}: median {middle:.1f} ms, "
+                    f"p99 {high:.1f} ms ({1000 * direct:.1f} ms without spamd)"
                 )
 
             def send_large():
@@ -178,7 +182,8 @@ def large_store(folder):
 
             report("alone")
             print(
-                f"worker: {megabytes(worker):.0f} MB, of which {megabytes(worker, 'RssShmem'):.0f} MB is the shared model"
+                f"worker: {megabytes(worker):.0f} MB, "
+                f"of which {megabytes(worker, 'RssShmem'):.0f} MB is the shared model"
             )
             report("with a 25 MB message every 2 s", load.beside(send_large))
             with open_ledger(site.config) as ledger:
@@ -222,7 +227,8 @@ def accounts(folder):
                 maildir.read_message = lambda path, opened=opened, read=read: (next(opened), read(path))[1]
         maildir.read_message = read
         print(
-            f"{users} accounts: first pass {seconds[0]:.1f} s; with nothing new {seconds[1]:.3f} s = {seconds[1] / seconds[0]:.2%}, {next(opened)} opened"
+            f"{users} accounts: first pass {seconds[0]:.1f} s; "
+            f"with nothing new {seconds[1]:.3f} s = {seconds[1] / seconds[0]:.2%}, {next(opened)} opened"
         )
         print(f"  rebuild: {timed([*COMMAND, 'rebuild'], site)[0]:.1f} s")
     with load.sink() as sink, serving(site, deliver=f"smtp://127.0.0.1:{sink}"):
@@ -253,7 +259,8 @@ def _moves(site):
         300,
     )
     print(
-        f"5,000 moved at once: learned within {time.perf_counter() - started:.0f} s; relay p99 {high:.1f} ms at 200/s; learner {megabytes(site.children()[0]):.0f} MB"
+        f"5,000 moved at once: learned within {time.perf_counter() - started:.0f} s; "
+        f"relay p99 {high:.1f} ms at 200/s; learner {megabytes(site.children()[0]):.0f} MB"
     )
 
 
@@ -274,7 +281,8 @@ def library(_):
         )
     theirs = time.perf_counter() - started
     print(
-        f"MultinomialNB, a million documents: {ours:.2f} s; scikit-learn {theirs:.2f} s = {theirs / ours:.2f}x"
+        f"MultinomialNB, a million documents: {ours:.2f} s; "
+        f"scikit-learn {theirs:.2f} s = {theirs / ours:.2f}x"
     )
 
 

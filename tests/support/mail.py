@@ -59,7 +59,8 @@ def on_the_wire(raw):
 
 def without_our_headers(raw):
     ours = re.match(
-        rb"Received: from [^\r\n]*\r\n\tby \S+ \(spamd\)[^\r\n]*\r\n\t[^\r\n]*\r\n(?:X-Spam-[^\r\n]*\r\n){3,6}",
+        rb"Received: from [^\r\n]*\r\n\tby \S+ \(spamd\)[^\r\n]*\r\n"
+        rb"\t[^\r\n]*\r\n(?:X-Spam-[^\r\n]*\r\n){3,6}",
         raw,
     )
     assert ours, raw[:500]

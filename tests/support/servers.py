@@ -190,7 +190,8 @@ mail_fsync = never
 auth_failure_delay = 0
 mail_max_userip_connections = 100
 passdb {{\n driver = static\n args = password={PASSWORD}\n}}
-userdb {{\n driver = static\n args = uid={nobody.pw_uid} gid={nobody.pw_gid} home={self.mail}/%d/%n allow_all_users=yes\n}}
+userdb {{\n driver = static\n args = uid={nobody.pw_uid} gid={nobody.pw_gid} \
+  home={self.mail}/%d/%n allow_all_users=yes\n}}
 service anvil {{\n unix_listener anvil-auth-penalty {{\n mode = 0\n}}\n}}
 service imap-login {{
   inet_listener imap {{\n port = 0\n}}
@@ -281,9 +282,9 @@ check_data:
     def receive(self, raw):
         """The headers that it would deliver."""
         dialogue = (
-            b"HELO client.example\r\nMAIL FROM:<writer@example.org>\r\nRCPT TO:<reader@example.org>\r\nDATA\r\n%s.\r\nQUIT\r\n"
-            % raw
-        )
+            b"HELO client.example\r\nMAIL FROM:<writer@example.org>\r\n"
+            b"RCPT TO:<reader@example.org>\r\nDATA\r\n%s.\r\nQUIT\r\n"
+        ) % raw
         done = subprocess.run(
             [self._program, "-C", self.path / "exim.conf", "-bs"],
             input=dialogue,
