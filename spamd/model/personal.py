@@ -21,9 +21,9 @@ EVERYONE = 0
 _MOST_RARITY = 3.0
 _MOST_CHANGE = 40.0
 _LEAST_LENGTH = 0.2
-# "This newsletter" mostly means who sent it. The recipient is the same in all of a user's mail.
+# "This newsletter" mostly means who sent it.
 _EMPHASIS = np.ones(len(Field))
-_EMPHASIS[[Field.SENDER, Field.ROUTE, Field.RECIPIENTS, Field.FORM]] = 1.5, 0.5, 0, 0.25
+_EMPHASIS[[Field.SENDER, Field.ROUTE, Field.FORM]] = 1.5, 0.5, 0.25
 
 
 def user_key(name: str) -> int:

@@ -16,13 +16,12 @@ class Field(IntEnum):
     WORDS = 1
     ROUTE = 2
     SENDER = 3
-    RECIPIENTS = 4
-    HEADERS = 5
-    LINKS = 6
-    FORM = 7
-    SUBJECT_GRAMS = 8
-    HEADER_GRAMS = 9
-    TEXT_GRAMS = 10
+    HEADERS = 4
+    LINKS = 5
+    FORM = 6
+    SUBJECT_GRAMS = 7
+    HEADER_GRAMS = 8
+    TEXT_GRAMS = 9
 
     @property
     def label(self) -> str:
@@ -35,9 +34,8 @@ _FIELD_OF_HEADER = {
     "received": Field.ROUTE,
     "reply-to": Field.SENDER,
     "sender": Field.SENDER,
-    "to": Field.RECIPIENTS,
-    "cc": Field.RECIPIENTS,
 }
+_GRAMS_ONLY = ("date", "to", "cc")  # as words too, they measured no better
 # How a text is encoded must not change its verdict; signatures are long and random.
 _NOT_EVIDENCE = frozenset(
     "subject from content-type content-transfer-encoding mime-version authentication-results "
@@ -61,7 +59,7 @@ def field_texts(message: Extract, authserv_id: str | None) -> list[str]:
             lines.append(f"{name}:{value}")
             if field := _FIELD_OF_HEADER.get(name):
                 groups[field].append(value)
-            elif name != "date":
+            elif name not in _GRAMS_ONLY:
                 groups[Field.HEADERS].append(lines[-1])
     groups[Field.SENDER].append(message.sender)
     return [
