@@ -191,7 +191,8 @@ def test_a_full_disk_defers_large_mail_and_passes_the_rest(trained, hop):
 
     lessons = trained.mbox(mail.hams(400, seed=9))
     trained.configure(deliver=hop.url, learn={"sources": [{"ham": str(lessons)}]}).serve(preexec_fn=limit)
-    assert Client(trained.port).transaction(mail.message("line\n" * 100_000)).startswith(b"452")
+    for lines in (43_700, 100_000):  # just past what is held in memory, and far past it
+        assert Client(trained.port).transaction(mail.message("line\n" * lines)).startswith(b"452")
     trained.wait(lambda: trained.metrics()["spamd_failing_sources"])
     trained.send(SPAM)
     assert [header(delivery.data, "X-Spam-Verdict") for delivery in hop.deliveries] == ["spam"]

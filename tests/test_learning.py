@@ -121,6 +121,34 @@ def test_a_copy_in_both_places_does_not_flip(account, passes, tmp_path):
     assert len(passes.events) == 1
 
 
+def test_two_deliveries_of_one_message(account, passes):
+    def delivered(name):
+        return put(account, f"{name}:2,", b"Received: by mx id %s; now\r\n" % name.encode() + SPAM)
+
+    first, _ = delivered("a"), delivered("b")
+    passes()
+    junked = move(first, account / ".Junk")
+    assert passes() == (0, 1)
+    move(delivered("c"), account, "c:2,S")
+    assert passes() == passes(4 * DAY) == (0, 1)
+    move(junked, account)
+    assert passes() == (1, 0)
+
+
+def test_filing_the_copy_left_behind_is_no_rescue(account, passes):
+    kept = put(account, "m:2,", SPAM)
+    passes()
+    put(account / ".Junk", "copy:2,", SPAM)
+    passes()
+    move(kept, account / ".Archive")
+    assert passes() == (0, 1)
+
+
+def test_changing_what_a_folder_means_relabels(site, passes):
+    name = site.mbox([SPAM]).name
+    assert [passes.of({label: name})() for label in ("ham", "spam", "ham")] == [(1, 0), (0, 1), (1, 0)]
+
+
 def test_keywords_are_per_folder(account, passes):
     (account / "dovecot-keywords").write_text("0 $Label1\n1 $Junk\n2 NonJunk\n")
     message = put(account, "m,S=9:2,a", HAM)
@@ -169,6 +197,7 @@ def test_what_was_forgotten_is_not_learned_again(account, passes):
         ("/home/*/Maildir", "/home/ann/Maildir", "ann"),
         ("/v/*/*", "/v/a/ann@x.org", "ann@x.org"),
         ("/v/*/*", "/v/ann/Maildir", "ann"),
+        ("/v/example.org/*/Maildir", "/v/example.org/mail/Maildir", "mail"),
         ("/m", "/m", ""),
     ],
 )

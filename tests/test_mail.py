@@ -74,6 +74,10 @@ def test_broken_mime_gives_what_a_client_shows(raw, text):
             '<div style="line-height:0;overflow:hidden">b</div>',
             "b",
         ),
+        (
+            "<img src='data:image/png;base64," + "AB/+" * 200_000 + "'>" + "<p class='a b'>c" * 900,
+            " ".join("c" * 900),
+        ),
         ("<!---->" * 20_000 + "<i></i>" * 10_000 + "late", "late"),
     ],
     ids=lambda value: value[:40],

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import smtplib
 import subprocess
 from base64 import b64encode
@@ -203,6 +204,14 @@ def test_reject_and_reload(relay, hop):
         assert client.transaction(TEST_SPAM).startswith(b"550")
         assert client.transaction(HAM).startswith(b"250")
     assert len(hop.deliveries) == before + 1
+
+
+def test_reloading_an_empty_file_does_not_divert_mail(relay, hop):
+    relay.file.write_text("")
+    relay.process.send_signal(signal.SIGHUP)
+    relay.wait(lambda: "keeping the old configuration" in relay.log)
+    relay.send(HAM)
+    assert hop.last.endswith(HAM)
 
 
 def test_maildir_delivery_closes_the_loop(trained):

@@ -59,7 +59,7 @@ STORIES = {
     "a keyword that a client's filter may have set": ([seen(INBOX, "RJ", waited=True)], ["spam inference"]),
     "marked not junk but left in Junk": ([seen(JUNK, "N", flagged=True, waited=True)], [None]),
     "delivered again is not a rescue": (
-        [seen(JUNK, flagged=False, delivery="1"), seen(INBOX, "R", delivery="2", waited=True)],
+        [seen(JUNK, flagged=False, delivery="o1"), seen(INBOX, "R", delivery="o2", waited=True)],
         ["spam correction", None],
     ),
     "labelled folders": (

@@ -2,7 +2,6 @@
 
 import logging
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +13,7 @@ from spamd.folders.base import READ, BusyError, Copy, Folder, Place
 from spamd.learning import rules
 from spamd.learning.teaching import FEW, chunks, packed_extract
 from spamd.mail.message import Entity, identity, looks_like_mail, parse
-from spamd.mail.trace import our_received
+from spamd.mail.trace import delivery
 from spamd.model.lessons import Authority
 from spamd.store.ledger import Ledger, Outcome, Teaching
 from spamd.store.sightings import CopyState, FolderState, Sightings
@@ -46,7 +45,6 @@ class _Work(NamedTuple):
     stamp: str | None
     listing: dict[str, str]
     known: dict[str, CopyState]
-    missed: set[bytes]  # messages that this folder held a moment ago
 
 
 class _Seen(NamedTuple):
@@ -65,6 +63,7 @@ class Pass:
         self._verdict_header = f"{config.headers.prefix}-verdict".lower().encode()
         self._sightings = Sightings(ledger.database, account.name)
         self._places: dict[int, Place] = {}
+        self._just_left: set[tuple[Place, bytes]] = set()
         self._now = time.time()
         self._result = Result()
 
@@ -73,7 +72,7 @@ class Pass:
         # Junk comes last, so that a message first seen in two places counts as junked.
         folders = sorted(self._account.folders, key=lambda folder: folder.place == Place.JUNK)
         states = self._sightings.folders(
-            [folder.name for folder in folders], drop_others=self._account.complete
+            [(folder.place, folder.name) for folder in folders], drop_others=self._account.complete
         )
         work: list[_Work] = []
         for folder, state in zip(folders, states, strict=True):
@@ -119,7 +118,7 @@ class Pass:
             stamp = None
             self._again_in(1 if folder.unsettled else _MISSED_SECONDS + 0.1)
         known = {name: copy for name, copy in known.items() if name in listing}
-        missed = {copy.identity for copy in absent}
+        self._just_left.update((folder.place, copy.identity) for copy in absent if not copy.gone)
         changed = {
             name: flags
             for name, flags in listing.items()
@@ -129,14 +128,7 @@ class Pass:
             or self._is_over(copy.waiting)
         }
         work.append(
-            _Work(
-                folder,
-                state.id,
-                stamp,
-                changed,
-                {name: known[name] for name in changed if name in known},
-                missed,
-            )
+            _Work(folder, state.id, stamp, changed, {name: known[name] for name in changed if name in known})
         )
 
     def _study(self, work: _Work) -> None:
@@ -162,8 +154,8 @@ class Pass:
         """Lessons are stored together with the sightings that led to them, or not at all."""
         stored = self._sightings.whereabouts(seen.identity for seen in batch)
         memories = {
-            key: rules.Memory(Place(place), delivery, settled)
-            for key, (place, delivery, settled) in stored.items()
+            key: rules.Memory(Place(place), {name: Place(at) for name, at in deliveries.items()}, settled)
+            for key, (place, deliveries, settled) in stored.items()
         }
         copies, teachings = [], []
         for seen in batch:
@@ -202,21 +194,20 @@ class Pass:
         self, work: _Work, seen: _Seen, message: Entity, memory: rules.Memory | None, since: float
     ) -> rules.Sighting:
         before = work.known.get(seen.name)
-        came_back = bool(before.gone) if before else seen.identity in work.missed
+        came_back = bool(before.gone) if before else (work.folder.place, seen.identity) in self._just_left
         arrived = before is None and not came_back
         if came_back and memory and memory.place != work.folder.place:
             # It has moved here only if it has left the other place.
             arrived = memory.place not in map(
                 self._places.get, self._sightings.folders_holding(seen.identity)
             )
-        received = our_received(message.fields)
         return rules.Sighting(
             place=work.folder.place,
             flags=work.listing[seen.name],
             earlier_flags=before.flags if before else None,
             arrived=arrived,
             flagged=_FLAGGED.get(message.get(self._verdict_header)),
-            delivery=f"{zlib.crc32(b''.join(received.split())):x}" if received else "",
+            delivery=delivery(message.fields),
             waited=since + self._grace <= self._now or not self._grace,
             filed_by_us=self._account.filed_by_us,
         )

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from spamd.folders.base import JUNK_KEYWORD, NOT_JUNK_KEYWORD, READ, Place
 from spamd.model.lessons import Authority
 
+_DELIVERIES = 8
+
 
 class Memory(NamedTuple):
     """Where a message last came to rest in an account."""
 
     place: Place
-    delivery: str = ""
+    deliveries: dict[str, Place]  # the same for each time that it was delivered
     settled: bool = False  # it has taught what it can from there
 
 
@@ -24,7 +26,7 @@ class Sighting(NamedTuple):
     earlier_flags: str | None = None  # None for a copy that we had not seen
     arrived: bool = True  # the user may have put it here just now
     flagged: bool | None = None  # whether we called it spam; None if we gave no verdict
-    delivery: str = ""  # tells two deliveries of one message apart
+    delivery: str = ""  # tells two deliveries apart, if their first letters are the same
     waited: bool = False  # the grace period is over
     filed_by_us: bool = False  # we put spam into Junk ourselves
 
@@ -42,13 +44,14 @@ class Decision(NamedTuple):
 
 
 def decide(memory: Memory | None, seen: Sighting) -> Decision:
-    here = Memory(seen.place, seen.delivery)
+    deliveries = dict(memory.deliveries if memory else {})
+    if seen.delivery and (seen.arrived or seen.delivery not in deliveries):
+        deliveries[seen.delivery] = seen.place
+    here = Memory(seen.place, dict(list(deliveries.items())[-_DELIVERIES:]))
     if lesson := _correction(memory, seen):
         return Decision(here._replace(settled=True), lesson)
-    if memory and seen.arrived and _redelivered(memory, seen):
-        memory = here._replace(settled=memory.settled)
-    if memory and (memory.settled or memory.place != seen.place):
-        return Decision(memory)
+    if memory and (memory.settled or (memory.place != seen.place and not _redelivered(memory, seen))):
+        return Decision(memory._replace(deliveries=here.deliveries))
     lesson, needs_grace = _inference(seen)
     if lesson and needs_grace and not seen.waited:
         return Decision(here, wait=True)
@@ -68,7 +71,8 @@ def _correction(memory: Memory | None, seen: Sighting) -> Conclusion | None:
         if not in_junk and seen.flagged and (seen.filed_by_us or NOT_JUNK_KEYWORD in seen.flags):
             return corrected(False, "rescued although we flagged it")
         return None
-    if seen.arrived and memory.place != seen.place and not _redelivered(memory, seen):
+    came_from = memory.deliveries.get(seen.delivery, memory.place)
+    if seen.arrived and came_from != seen.place and not _redelivered(memory, seen):
         return corrected(in_junk, "moved into Junk" if in_junk else "moved out of Junk")
     gained = set(seen.flags) - set(seen.flags if seen.earlier_flags is None else seen.earlier_flags)
     if JUNK_KEYWORD in gained:
@@ -91,4 +95,7 @@ def _inference(seen: Sighting) -> tuple[Conclusion | None, bool]:
 
 
 def _redelivered(memory: Memory, seen: Sighting) -> bool:
-    return bool(memory.delivery and seen.delivery and memory.delivery != seen.delivery)
+    """A new delivery that lies where delivery would put it is not the user's doing."""
+    comparable = any(known[:1] == seen.delivery[:1] for known in memory.deliveries)
+    as_delivered = seen.place != Place.JUNK or bool(seen.flagged)
+    return comparable and as_delivered and seen.delivery not in memory.deliveries

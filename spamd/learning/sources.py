@@ -173,7 +173,8 @@ def account_name(pattern: str, root: Path) -> str:
         for wanted, part in zip(Path(pattern).parts, root.parts, strict=True)
         if wanted != part and _WILDCARD.search(wanted)
     ]
-    matched = [part for part in matched if part.lower() not in ("maildir", "mail")]
+    if len(matched) > 1 and matched[-1] == root.name == "Maildir":
+        matched.pop()
     if not matched:
         return OPERATOR
     *outer, user = matched

@@ -62,5 +62,9 @@ def extract(message: Entity) -> Extract:
 
 def _squeeze(text: str, room: int) -> str:
     """Collapse white space first, so that blank lines cannot push words out. Keeps both ends."""
-    text = " ".join(text.split())
+    most = room // 4  # words at each end: enough to fill it, and a bound on the work
+    words = text.split(None, 2 * most)
+    if len(words) > 2 * most:
+        words[most:] = text.rsplit(None, most)[1:]
+    text = " ".join(words)
     return text if len(text) <= room else text[: room // 2] + text[len(text) - room // 2 :]

@@ -9,9 +9,9 @@ from selectolax.lexbor import LexborHTMLParser
 from spamd.mail import limits
 from spamd.mail.visibility import remove_hidden
 
-# HTML5 parsers clone unclosed formatting elements into every later block, which takes quadratic
-# memory. Under other names they are ordinary inline elements.
-_FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u".split())
+# HTML5 parsers clone unclosed formatting elements into every later block, and merge repeated html and
+# body tags, at quadratic cost. Under other names they are ordinary inline elements.
+_FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u html body".split())
 _BLOCKS = frozenset(
     "td th tr br p div li h1 h2 h3 h4 h5 h6 hr dd dt table center blockquote pre option section article "
     "header footer button".split()
@@ -19,6 +19,10 @@ _BLOCKS = frozenset(
 _TAG = re.compile(r"(</?[a-zA-Z][a-zA-Z0-9:-]{0,30})")
 # Empty comments and tags are free to a sender, so they must not use up the allowance of tags.
 _FILLER = re.compile(r"<!--[^<>]*-->|<(\w{1,8})></\1>")
+_INLINE_DATA = re.compile(r"data:[\w/+.-]{0,40};base64,[\w+/=\r\n]*")
+# The parser's time is quadratic in a tag's attributes. This ends a tag, whatever quote is open.
+_END_OF_ANY_TAG = ">\"'>"
+_LONGEST_TAG = 8192
 
 
 class Page(NamedTuple):
@@ -29,7 +33,8 @@ class Page(NamedTuple):
 
 
 def render(source: str) -> Page:
-    source = source[: limits.HTML_CHARS]
+    if len(source) > _LONGEST_TAG:
+        source = _with_short_tags(_INLINE_DATA.sub("data:", source)[: limits.HTML_CHARS])
     if source.count("<") > limits.HTML_TAGS:
         source = "<".join(_FILLER.sub("", source).split("<", limits.HTML_TAGS)[: limits.HTML_TAGS])
     pieces = _TAG.split(source)
@@ -43,8 +48,25 @@ def render(source: str) -> Page:
         get = node.attributes.get
         target = get("href") or get("action") or get("src") or ""
         if target and not target.startswith("data:"):
-            links.append((target[: limits.LINK_CHARS], node.text().strip()[: limits.LINK_CHARS]))
-    return Page(document.body.text() if document.body else "", links, tags, hidden)
+            links.append(
+                (
+                    target[: limits.LINK_CHARS],
+                    node.text().replace(_END_OF_ANY_TAG, "").strip()[: limits.LINK_CHARS],
+                )
+            )
+    return Page(
+        document.body.text().replace(_END_OF_ANY_TAG, "") if document.body else "", links, tags, hidden
+    )
+
+
+def _with_short_tags(source: str) -> str:
+    pieces, start = [], 0
+    while len(source) - start > _LONGEST_TAG:
+        next_tag = source.rfind("<", start + _LONGEST_TAG // 2, start + _LONGEST_TAG)
+        cut = next_tag if next_tag > 0 else start + _LONGEST_TAG
+        pieces.append(source[start:cut])
+        start = cut
+    return _END_OF_ANY_TAG.join([*pieces, source[start:]])
 
 
 @lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ records a verdict or a folder would give the label away.
 """
 
 import re
+import zlib
 from functools import lru_cache
 
 from spamd.mail import limits
@@ -73,5 +74,10 @@ def _is_between_hosts(received: bytes) -> bool:
     return bool(_REMOTE_HOP.match(received)) and received.find(b"with LMTP") < 0
 
 
-def our_received(fields: list[Field]) -> bytes | None:
-    return next((value for name, value in fields if name == b"received" and _MARK in value), None)
+def delivery(fields: list[Field]) -> str:
+    """Names one delivery of a message: by our Received header (o), or else by the latest (r)."""
+    received = [value for name, value in fields if name == b"received"]
+    ours = [value for value in received if _MARK in value]
+    return (
+        f"{'o' if ours else 'r'}{zlib.crc32(b''.join((ours or received)[0].split())):x}" if received else ""
+    )

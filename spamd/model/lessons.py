@@ -33,6 +33,10 @@ class Lesson(NamedTuple):
     identity: bytes
     claims: tuple[Claim, ...]  # one per owner, strongest first
 
+    def by(self, claim: Claim) -> "Lesson":
+        """With that claim alone."""
+        return self if len(self.claims) == 1 else self._replace(claims=(claim,))
+
 
 class Allowances:
     """Bounds how far one user can move the shared model.

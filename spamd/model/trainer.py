@@ -65,10 +65,7 @@ class Trainer:
         """Fill empty tables. Neither the order of `lessons` nor their history matters."""
         # The operator's word comes first, so that users' lessons can be weighed against it.
         trusted = [
-            lesson._replace(claims=(claim,))
-            for lesson in lessons
-            for claim in lesson.claims
-            if claim.owner == OPERATOR
+            lesson.by(claim) for lesson in lessons for claim in lesson.claims if claim.owner == OPERATOR
         ]
         others = [lesson for lesson in lessons if lesson.claims[0].owner != OPERATOR]
         for batch in self._batches(load(_spread(trusted) + _spread(others))):
@@ -177,12 +174,9 @@ def _spread(lessons: list[Lesson]) -> list[Lesson]:
     groups = defaultdict(list)
     for lesson in sorted(lessons, key=lambda lesson: lesson.identity):
         groups[lesson.claims[0][:2]].append(lesson)
-    placed = [
-        ((index + 0.5) / len(group), lesson.identity, lesson)
-        for group in groups.values()
-        for index, lesson in enumerate(group)
-    ]
-    return [lesson for _, _, lesson in sorted(placed)]
+    ordered = [lesson for group in groups.values() for lesson in group]
+    places = [(np.arange(len(group)) + 0.5) / len(group) for group in groups.values()]
+    return [ordered[index] for index in np.concatenate([[], *places]).argsort(kind="stable")]
 
 
 def _personal_claims(lessons: Sequence[Lesson]) -> list[Lesson]:
@@ -190,7 +184,7 @@ def _personal_claims(lessons: Sequence[Lesson]) -> list[Lesson]:
     by_owner = defaultdict(list)
     for lesson in lessons:
         for claim in filter(_is_personal, lesson.claims):
-            by_owner[claim.owner].append(lesson._replace(claims=(claim,)))
+            by_owner[claim.owner].append(lesson.by(claim))
     chosen = []
     for own in by_owner.values():
         chosen += sorted(own, key=lambda lesson: lesson.claims[0].rank)[-_PERSONAL_LESSONS:]

@@ -37,7 +37,7 @@ class DataReader:
         if not data:
             return b""
         data, self._skip = _STUFFING.sub(b"\n", data)[self._skip :], 0
-        if not data.count(b"\r\n") == data.count(b"\n") == data.count(b"\r"):
+        if data.replace(b"\r", b"").replace(b"\n", b"\r\n") != data:  # single bytes are the fastest to find
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b" ").replace(b"\n", b"\r\n")
         return data
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol, cast
 from spamd.config import Config
 from spamd.config.endpoints import Endpoint
 from spamd.server.framing import ProtocolError, Reply, ReplyReader, stuffed
-from spamd.server.spool import CHUNK
+from spamd.server.spool import CHUNK, give_way
 from spamd.server.tls import Security
 
 _MAX_UNREAD_REPLIES = 2000
@@ -221,7 +221,7 @@ class NextHop(asyncio.Protocol):
                 self._check_silence()
                 self._transport.write(pending)
                 pending = b""
-                await asyncio.sleep(0)  # a fast next hop must not starve other connections
+                await give_way()
                 await self._wait_for(lambda: not self._paused)
         self._check_silence()
         if message.abandoned():

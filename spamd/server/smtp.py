@@ -17,7 +17,7 @@ from aiosmtpd.smtp import SMTP
 from spamd.server.framing import DataReader, Reply
 from spamd.server.relay import Address, Relay, Transaction
 from spamd.server.service import LOCAL_SOCKET, Connection, Passage, Service, client_of, header_safe
-from spamd.server.spool import CHUNK, Spool
+from spamd.server.spool import CHUNK, Spool, give_way
 
 MAX_COMMAND = 4096
 
@@ -232,7 +232,7 @@ class Session(SMTP):
                 raise asyncio.CancelledError
             spool.write(reader.feed(chunk))
             if len(chunk) == CHUNK:
-                await asyncio.sleep(0)  # a fast sender must not starve other connections
+                await give_way()
         self._reader._buffer[:0] = reader.rest  # type: ignore[attr-defined]  # pipelined commands
 
     async def _deliver(self, transaction: Transaction, spool: Spool) -> list[Reply]:

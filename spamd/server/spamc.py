@@ -14,7 +14,7 @@ from spamd.mail.splicing import splice_file
 from spamd.server.framing import ProtocolError
 from spamd.server.service import NOT_SCANNED, Connection, Passage, Service
 from spamd.server.spamc_framing import RequestReader
-from spamd.server.spool import CHUNK, Spool
+from spamd.server.spool import CHUNK, Spool, give_way
 from spamd.store.ledger import Outcome, Selection
 from spamd.verdict import REQUIRED, Verdict
 
@@ -48,7 +48,7 @@ class Spamc:
                     for piece in request.feed(chunk):
                         spool.write(piece)
                         if len(piece) == CHUNK:
-                            await asyncio.sleep(0)
+                            await give_way()
                 answer = await self._answer(request, spool)
             except ProtocolError as error:
                 writer.write(failure(_PROTOCOL_ERROR, str(error)))
@@ -58,7 +58,7 @@ class Spamc:
                 if len(piece) >= CHUNK:
                     async with asyncio.timeout(limits.idle):
                         await writer.drain()
-                    await asyncio.sleep(0)
+                    await give_way()
 
     async def _answer(self, request: RequestReader, spool: Spool) -> Iterable[bytes]:
         service, user = self._service, request.headers.get("user", "")

@@ -1,20 +1,29 @@
 """A message being received: in memory while small, then in a private, nameless file."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from tempfile import SpooledTemporaryFile
-from typing import Self
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Self
 
 from spamd.mail import limits
 
 CHUNK = 64 * 1024
 
 _IN_MEMORY = 256 * 1024
+_MOST_PIECES = 1000  # a sender may drip bytes
+
+
+async def give_way() -> None:
+    """Between the chunks of a large message. A small one needs dozens of the loop's turns meanwhile."""
+    await asyncio.sleep(0.001)
 
 
 class Spool:
     def __init__(self, max_size: int) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY, buffering=0)  # noqa: SIM115 - closed by close()
+        self._pieces: list[bytes] = []
+        self._file: IO[bytes] | None = None
         self._max_size = max_size
         self.size = 0
         self.error: OSError | None = None
@@ -28,25 +37,35 @@ class Spool:
         self.size += len(data)
         if self.too_large or self.error:
             return
-        try:
-            self._file.write(data)
-            if self._file.tell() != self.size:
-                raise OSError("short write; the disk may be full")
-        except OSError as error:
-            self.error = error
+        self._pieces.append(data)
+        if self.size > _IN_MEMORY:
+            try:
+                self._file = self._file or TemporaryFile()  # noqa: SIM115 - closed by close()
+                self._file.writelines(self._pieces)
+                self._file.flush()
+            except OSError as error:
+                self.error = error
+            self._pieces.clear()
+        elif len(self._pieces) > _MOST_PIECES:
+            self._pieces = [b"".join(self._pieces)]
 
     def head(self, size: int = limits.RAW_BYTES) -> bytes:
+        if self._file is None:
+            return b"".join(self._pieces)[:size]
         self._file.seek(0)
         return self._file.read(min(size, self.size))
 
     def chunks(self) -> Iterator[bytes]:
+        if self._file is None:
+            yield b"".join(self._pieces)
+            return
         self._file.seek(0)
-        while chunk := self._file.read(CHUNK):
-            yield chunk
+        yield from iter(partial(self._file.read, CHUNK), b"")
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
 
     def __enter__(self) -> Self:
         return self

@@ -111,6 +111,10 @@ class Supervisor:
         old, new = self._config, load(self._path)
         fixed = {name: getattr(old, name) for name in _NEED_RESTART}
         usable = replace(new, **fixed, model=replace(new.model, slots=old.model.slots))
+        if old.deliver and not new.deliver:  # as when the file is read half-written
+            raise ConfigError(
+                f"{self._path}: deliver is gone; switching to the local Maildir needs a restart"
+            )
         tls.check(usable)
         return usable
 
@@ -129,7 +133,7 @@ class Supervisor:
         for child in self._children.values():
             if child.pid and child.is_alive():
                 os.kill(child.pid, signal.SIGHUP)
-        _log.info("configuration reloaded")
+        _log.info("configuration reloaded", extra={"details": {"deliver": self._config.deliver}})
 
     def _stop(self) -> None:
         _notify("STOPPING=1")

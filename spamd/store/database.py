@@ -126,7 +126,7 @@ class _SQLite(Database):
             self._connection = sqlite3.connect(
                 location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
-        for pragma in ("synchronous = FULL", "secure_delete = ON", "cache_size = -16000"):
+        for pragma in ("synchronous = FULL", "secure_delete = ON", "cache_size = -8000"):
             self.rows(f"PRAGMA {pragma}")
         if not self.tables():
             self.rows("PRAGMA journal_mode = WAL")

@@ -4,6 +4,7 @@ A learn or relabel event is a claim, and stands until it is forgotten or expires
 for a message is their strongest, latest standing claim. So undoing one uncovers the one before.
 """
 
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -358,7 +359,7 @@ def _summary(claims: list[Claim]) -> tuple[int, int]:
 
 def _claim(row: Row) -> Claim:
     owner, spam, authority, seq = row[-4:]
-    return Claim(owner, bool(spam), _AUTHORITIES[authority], seq)
+    return Claim(sys.intern(owner), bool(spam), _AUTHORITIES[authority], seq)
 
 
 def _lessons(rows: list[Row]) -> Iterator[Lesson]:

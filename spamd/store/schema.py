@@ -27,7 +27,7 @@ TABLES = {
         folder BIGINT NOT NULL, name TEXT NOT NULL, identity BYTEA NOT NULL, flags TEXT NOT NULL,
         waiting DOUBLE PRECISION, gone DOUBLE PRECISION, PRIMARY KEY (folder, name)""",
     "whereabouts": """
-        identity BYTEA NOT NULL, account TEXT NOT NULL, place TEXT NOT NULL, delivery TEXT NOT NULL,
+        identity BYTEA NOT NULL, account TEXT NOT NULL, place TEXT NOT NULL, deliveries TEXT NOT NULL,
         settled BIGINT NOT NULL, touched DOUBLE PRECISION NOT NULL, PRIMARY KEY (identity, account)""",
 }
 _INDEXES = {

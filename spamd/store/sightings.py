@@ -1,11 +1,14 @@
 """What has been seen in the followed folders, so that learning resumes where it stopped."""
 
+import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from spamd.store.database import Database
 from spamd.store.ledger import storable
+
+Whereabouts = tuple[str, Mapping[str, str], bool]  # place, the place of each delivery, settled
 
 # Long enough for a message to come back out of Trash.
 _REMEMBER_SECONDS = 60 * 24 * 3600
@@ -39,16 +42,22 @@ class Sightings:
     def __init__(self, database: Database, account: str) -> None:
         self._database, self._account = database, storable(account)
 
-    def folders(self, names: Sequence[str], *, drop_others: bool) -> list[FolderState]:
-        database, names = self._database, [storable(name) for name in names]
+    def folders(self, found: Sequence[tuple[str, str]], *, drop_others: bool) -> list[FolderState]:
+        """For each place and name. A folder whose place has changed starts anew."""
+        database, names = self._database, [storable(f"{place} {name}") for place, name in found]
+        present, plain = set(names), {name.partition(" ")[2] for name in names}
         query = "SELECT name, id, stamp, waiting FROM folders WHERE account = ?"
         known = {name: FolderState(*state) for name, *state in database.rows(query, self._account)}
-        dropped = [state.id for name, state in known.items() if drop_others and name not in names]
-        if dropped or known.keys() < {*known, *names}:
+        dropped = [
+            state.id
+            for name, state in known.items()
+            if name not in present and (drop_others or name.partition(" ")[2] in plain)
+        ]
+        if dropped or present - known.keys():
             with database.transaction():
                 database.rows_in("DELETE FROM copies WHERE folder IN ({})", dropped)
                 database.rows_in("DELETE FROM folders WHERE id IN ({})", dropped)
-                for name in set(names) - known.keys():
+                for name in present - known.keys():
                     known[name] = FolderState(
                         database.value("SELECT coalesce(max(id), 0) + 1 FROM folders"), None, None
                     )
@@ -91,22 +100,25 @@ class Sightings:
         query = "SELECT folder FROM copies WHERE identity = ? AND gone IS NULL"
         return {folder for (folder,) in self._database.rows(query, identity)}
 
-    def whereabouts(self, identities: Iterable[bytes]) -> dict[bytes, tuple[str, str, bool]]:
+    def whereabouts(self, identities: Iterable[bytes]) -> dict[bytes, Whereabouts]:
         query = (
-            "SELECT identity, place, delivery, settled FROM whereabouts"
+            "SELECT identity, place, deliveries, settled FROM whereabouts"
             " WHERE account = ? AND identity IN ({})"
         )
         rows = self._database.rows_in(query, identities, self._account)
-        return {identity: (place, delivery, bool(settled)) for identity, place, delivery, settled in rows}
+        return {
+            identity: (place, json.loads(deliveries), bool(settled))
+            for identity, place, deliveries, settled in rows
+        }
 
-    def save_whereabouts(self, found: Iterable[tuple[bytes, tuple[str, str, bool]]]) -> None:
+    def save_whereabouts(self, found: Iterable[tuple[bytes, Whereabouts]]) -> None:
         self._database.many(
             "INSERT INTO whereabouts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (identity, account) DO UPDATE"
-            " SET place = excluded.place, delivery = excluded.delivery, "
+            " SET place = excluded.place, deliveries = excluded.deliveries, "
             "settled = excluded.settled, touched = excluded.touched",
             [
-                (identity, self._account, str(place), delivery, int(settled), time.time())
-                for identity, (place, delivery, settled) in found
+                (identity, self._account, str(place), json.dumps(deliveries), int(settled), time.time())
+                for identity, (place, deliveries, settled) in found
             ],
         )
 

@@ -30,6 +30,7 @@ def messages():
         "cloned attribute": _html(b"<p><a href=" + b"x" * 300_000 + b">" + b"<p>x" * 5000),
         "nested links": _html(b"<a href=x>" * 5000 + b"word " * 90_000),
         "many attributes": _html(b"<p " + b" ".join(b"a%d=1" % n for n in range(100_000)) + b">x"),
+        "merged attributes": _html(b"".join(b"<body a%d b%d c%d>" % (n, n, n) for n in range(6000))),
         "open comments": _html(b"<!--" * 500_000),
         "many styles": _html(
             b"".join(b'<p style="color:#%06x;background:#%06x">x' % (n, n * 7) for n in range(20_000))
