@@ -53,6 +53,7 @@ def test_six_reviews():
     assert [model.predict_proba(QUERY)["+"] for model in (multinomial, tfidf, bernoulli)] == approx(
         [0.5996, 0.6554, 2 / 3], abs=5e-5
     )
+    assert multinomial.predict(QUERY) == "+"
     with pytest.raises(ValueError, match="alpha"):
         MultinomialNB(alpha=0)
 

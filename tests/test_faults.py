@@ -16,7 +16,7 @@ from tests.support import hostile, mail
 from tests.support.mail import HAM, SPAM, header, without_our_headers
 from tests.support.next_hop import HANG_UP, STALL
 from tests.support.site import Client
-from tests.support.waiting import accepts
+from tests.support.waiting import accepts, program
 
 STAGES = [b"greeting", b"EHLO", b"MAIL", b"RCPT", b"DATA", b"body", b"dot"]
 FAULTS = {
@@ -182,6 +182,16 @@ def test_a_locked_store_holds_up_no_mail(relay, hop):
         assert header(hop.last, "X-Spam-Verdict") == "spam"
         relay.wait(lambda: "database is locked" in relay.log and relay.http("/health")[0] == 503, 60)
     relay.wait(lambda: relay.http("/health")[0] == 200)
+
+
+def test_a_read_only_store_holds_up_no_mail(trained, hop):
+    for path in (*trained.store.parent.iterdir(), trained.store.parent):
+        path.chmod(0o500)
+    without_roots_rights = [program("setpriv"), "--bounding-set=-all"] * (os.geteuid() == 0)
+    trained.configure(deliver=hop.url).serve(*without_roots_rights).send(SPAM)
+    assert header(hop.last, "X-Spam-Verdict") == "spam"
+    assert trained.http("/health") == (503, "the store cannot be used\n")
+    trained.store.parent.chmod(0o700)
 
 
 def test_a_full_disk_defers_large_mail_and_passes_the_rest(trained, hop):

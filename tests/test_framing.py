@@ -14,7 +14,7 @@ from spamd.mail.message import parse
 from spamd.mail.splicing import splice
 from spamd.server.framing import DataReader, PacketReader, ProtocolError, Reply, ReplyReader, packet, stuffed
 from spamd.server.spamc_framing import RequestReader
-from spamd.store.ledger import pack, unpack
+from spamd.store.packing import pack, unpack
 from spamd.tokens.features import featurize, readable_words
 
 

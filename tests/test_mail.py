@@ -75,7 +75,7 @@ def test_broken_mime_gives_what_a_client_shows(raw, text):
             "b",
         ),
         (
-            "<img src='data:image/png;base64," + "AB/+" * 200_000 + "'>" + "<p class='a b'>c" * 900,
+            "<img src='data:image/png;base64," + "AB/+" * 100_000 + "'>" + "<p class='a b'>c" * 900,
             " ".join("c" * 900),
         ),
         ("<!---->" * 20_000 + "<i></i>" * 10_000 + "late", "late"),

@@ -3,8 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import Any
 
 import click
 
@@ -25,7 +26,8 @@ from spamd.learning.training import Input
 from spamd.mail.message import identity, parse
 from spamd.model.lessons import Authority
 from spamd.parallel import cores
-from spamd.store.ledger import Ledger, Outcome, Selection, unpack
+from spamd.store.ledger import Ledger, Outcome, Selection
+from spamd.store.packing import unpack
 from spamd.users import canonical
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -42,13 +44,20 @@ def _moment(text: str) -> float:
         ) from None
 
 
-_source_option = click.option(
-    "--source", help="Only lessons from this file, folder or account, as history shows it."
-)
-_since_option = click.option(
-    "--since", type=_moment, metavar="TIME", help="Only from this time (2026-03-01T14:00) or age (12h) on."
-)
-_until_option = click.option("--until", type=_moment, metavar="TIME", help="Only before this time or age.")
+def _selecting(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that `_selection` reads."""
+    options = [
+        click.argument("locations", nargs=-1, metavar="[PATH]..."),
+        common.user_option,
+        click.option("--source", help="Only lessons from this file, folder or account, as history shows it."),
+        click.option(
+            "--since", type=_moment, metavar="TIME", help="From this time (2026-03-01T14:00) or age (12h)."
+        ),
+        click.option("--until", type=_moment, metavar="TIME", help="Before this time or age."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.command()
@@ -104,22 +113,11 @@ def train(
 
 @click.command()
 @common.config_option
-@click.argument("locations", nargs=-1, metavar="[PATH]...")
-@common.user_option
-@_source_option
-@_since_option
-@_until_option
-def forget(
-    config_file: str | None,
-    locations: tuple[str, ...],
-    user: str | None,
-    source: str | None,
-    since: float | None,
-    until: float | None,
-) -> None:
+@_selecting
+def forget(config_file: str | None, **selectors: Any) -> None:
     """Undo the lessons that match everything given. Earlier labels come back."""
     config = load(config_file)
-    selection = _selection(config, locations, user, source, since, until)
+    selection = _selection(config, **selectors)
     if selection == Selection():
         raise click.UsageError("say what to forget: a PATH, --user, --source, --since or --until")
     with existing_ledger(config) as ledger, snapshot_of(config).exclusive(wait=False):
@@ -135,29 +133,16 @@ def forget(
 
 @click.command()
 @common.config_option
-@click.argument("locations", nargs=-1, metavar="[PATH]...")
-@common.user_option
-@_source_option
-@_since_option
-@_until_option
+@_selecting
 @click.option(
     "--limit", type=click.IntRange(0), default=100, show_default=True, help="The latest so many; 0 for all."
 )
 @common.json_option
-def history(
-    config_file: str | None,
-    locations: tuple[str, ...],
-    user: str | None,
-    source: str | None,
-    since: float | None,
-    until: float | None,
-    limit: int,
-    as_json: bool,
-) -> None:
+def history(config_file: str | None, limit: int, as_json: bool, **selectors: Any) -> None:
     """List what was learned, when, from where and why."""
     config = load(config_file)
     with existing_ledger(config) as ledger:
-        events = ledger.history(_selection(config, locations, user, source, since, until), limit)[::-1]
+        events = ledger.history(_selection(config, **selectors), limit)[::-1]
         subjects = {
             message: unpack(packed).subject
             for message, packed in ledger.packed({event.message for event in events}).items()

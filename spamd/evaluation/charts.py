@@ -6,7 +6,7 @@ from html import escape
 from typing import NamedTuple
 
 _WIDTH, _HEIGHT = 480, 330
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 462, 14, 280
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 455, 14, 280
 
 
 class Axis(NamedTuple):

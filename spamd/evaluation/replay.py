@@ -14,7 +14,8 @@ from spamd.learning.training import Prepared
 from spamd.model.counts import Floats
 from spamd.model.lessons import OPERATOR, Authority
 from spamd.screening import Screener
-from spamd.store.ledger import Ledger, Teaching, unpack
+from spamd.store.ledger import Ledger, Teaching
+from spamd.store.packing import unpack
 from spamd.tokens.features import featurize
 
 

@@ -11,7 +11,7 @@ from spamd.evaluation.measures import Measures, measure, reliability
 from spamd.evaluation.replay import Scores
 from spamd.learning.training import Prepared
 from spamd.model.evidence import logit, sigmoid
-from spamd.store.ledger import unpack
+from spamd.store.packing import unpack
 from spamd.text import printable
 
 _MISTAKES = 10

@@ -10,7 +10,8 @@ from spamd.model.lessons import Lesson
 from spamd.model.tables import Tables
 from spamd.model.trainer import Studied, Trainer
 from spamd.parallel import spread
-from spamd.store.ledger import Ledger, Position, unpack
+from spamd.store.ledger import Ledger, Position
+from spamd.store.packing import unpack
 from spamd.tokens.features import Features, featurize
 
 Progress = Callable[[int, int], object]  # done, and of how many

@@ -11,7 +11,8 @@ from spamd.mail.extract import extract
 from spamd.mail.message import Entity, identity, parse
 from spamd.model.lessons import Authority
 from spamd.model.trainer import MINIMUM_OF_EACH
-from spamd.store.ledger import Ledger, Teaching, pack
+from spamd.store.ledger import Ledger, Teaching
+from spamd.store.packing import pack
 from spamd.store.snapshot import Recipe, Snapshot
 from spamd.users import canonical
 

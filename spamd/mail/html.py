@@ -34,7 +34,7 @@ class Page(NamedTuple):
 
 def render(source: str) -> Page:
     if len(source) > _LONGEST_TAG:
-        source = _with_short_tags(_INLINE_DATA.sub("data:", source)[: limits.HTML_CHARS])
+        source = _with_short_tags(_INLINE_DATA.sub("data:", source))
     if source.count("<") > limits.HTML_TAGS:
         source = "<".join(_FILLER.sub("", source).split("<", limits.HTML_TAGS)[: limits.HTML_TAGS])
     pieces = _TAG.split(source)

@@ -14,7 +14,7 @@ Counts = NDArray[np.integer]
 
 
 class Likelihoods:
-    """Joint log-likelihoods per class. Make a new one when the counts change."""
+    """Log-likelihoods per class. Make a new one when the counts change."""
 
     def __init__(self, documents: Counts, containing: Counts, occurrences: Counts, alpha: float) -> None:
         """Per class: documents; per class and word: documents with it, and its occurrences."""
@@ -22,8 +22,6 @@ class Likelihoods:
         self._containing = containing
         self._occurrences = occurrences
         self._alpha = alpha
-        with np.errstate(divide="ignore"):
-            self.prior: Floats = np.log(self._documents / max(1, self._documents.sum()))
 
     def multinomial(self, words: Counts, *, tfidf: bool = False) -> Floats:
         """A column per word: the log-probability of one occurrence. Unknown words give 0."""

@@ -20,6 +20,11 @@ async def give_way() -> None:
     await asyncio.sleep(0.001)
 
 
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):
+        file.close()
+
+
 class Spool:
     def __init__(self, max_size: int) -> None:
         self._pieces: list[bytes] = []
@@ -63,9 +68,8 @@ class Spool:
         yield from iter(partial(self._file.read, CHUNK), b"")
 
     def close(self) -> None:
-        if self._file:
-            with suppress(OSError):
-                self._file.close()
+        if self._file:  # freeing a large file's blocks takes milliseconds
+            asyncio.get_running_loop().run_in_executor(None, _discard, self._file)
 
     def __enter__(self) -> Self:
         return self

@@ -41,17 +41,11 @@ def run(
 ) -> None:
     sys.setswitchinterval(0.0005)  # while a thread scans a large message, the loop must get its turns
     gc.freeze()  # a full collection would stall mail, and copy pages shared with the supervisor
-    uvloop.run(_serve(config, listeners, model, metrics, reload))
+    uvloop.run(_serve(Service(config, model, metrics), listeners, reload))
 
 
-async def _serve(
-    config: Config,
-    listeners: Sequence[Listener],
-    model: SharedModel,
-    metrics: Metrics,
-    reload: Callable[[], Config],
-) -> None:
-    service, loop, stop = Service(config, model, metrics), asyncio.get_running_loop(), asyncio.Event()
+async def _serve(service: Service, listeners: Sequence[Listener], reload: Callable[[], Config]) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def reconfigure() -> None:
         with suppress(ConfigError):  # the supervisor has reported it

@@ -5,7 +5,6 @@ for a message is their strongest, latest standing claim. So undoing one uncovers
 """
 
 import sys
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,11 +13,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple, Self
 
-import msgspec
-import zstandard
-
 from spamd.errors import StoreError
-from spamd.mail.extract import Extract
 from spamd.model.lessons import Authority, Claim, Lesson
 from spamd.store import schema
 from spamd.store.database import Row, connect
@@ -29,7 +24,6 @@ _TOMBSTONES = 50_000
 _CLAIM = "owner, events.spam, authority, seq"
 _PAGE = 10_000
 _AUTHORITIES = list(Authority)
-_DECODER = msgspec.msgpack.Decoder(Extract)
 
 
 class Outcome(StrEnum):
@@ -84,28 +78,6 @@ class Changes(NamedTuple):
     lessons: list[Lesson]
     forgotten: int
     expired: int
-
-
-class _Codec(threading.local):
-    """Its contexts are costly to make, and may not be shared between threads."""
-
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(1, write_checksum=True).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-_codec = _Codec()
-
-
-def pack(message: Extract) -> bytes:
-    return _codec.compress(msgspec.msgpack.encode(message))
-
-
-def unpack(packed: bytes) -> Extract:
-    try:
-        return _DECODER.decode(_codec.decompress(packed))
-    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"the store is damaged: a message does not decode ({error})") from error
 
 
 def storable(text: str) -> str:

@@ -46,6 +46,8 @@ _HOST = re.compile(r"//(?:[^/?#\\@]*@)?([\w.-]+)")
 _NAMED_HOST = re.compile(r"(?:^|[\s/@\"'(<])((?:[a-z0-9-]{1,63}\.){1,6}[a-z]{2,12})\b")
 _ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+# What is longer is mostly a tracking code, which would crowd out the other headers and links.
+_HEADER_CHARS, _LINK_CHARS = 200, 80
 _TEXT_END_CHARS = 3000
 _HIDDEN_CHARS = 200  # more than a newsletter's preview line
 
@@ -56,7 +58,7 @@ def field_texts(message: Extract, authserv_id: str | None) -> list[str]:
     lines = [message.sender]
     for name, value in message.headers:
         if name not in _NOT_EVIDENCE:
-            lines.append(f"{name}:{value}")
+            lines.append(f"{name}:{value[:_HEADER_CHARS]}")
             if field := _FIELD_OF_HEADER.get(name):
                 groups[field].append(value)
             elif name not in _GRAMS_ONLY:
@@ -65,7 +67,7 @@ def field_texts(message: Extract, authserv_id: str | None) -> list[str]:
     return [
         f"{message.subject[:300]} {_both_ends(message.text)}",
         *(" ".join(group)[:2500] for group in groups.values()),
-        " ".join([target for target, _ in message.links])[:2000],
+        " ".join(dict.fromkeys([target[:_LINK_CHARS] for target, _ in message.links]))[:2000],
         " ".join(_form(message, authserv_id)),
         f"   {message.subject[:300]}   ",  # so that its first and last letters have grams of their own
         "\n".join(lines)[:2500],

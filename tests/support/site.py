@@ -107,11 +107,11 @@ class Site:
             json.loads(line) for line in self.output("history", "--json", "--limit", 0, *options).splitlines()
         ]
 
-    def serve(self, **popen_options):
+    def serve(self, *wrapper, **popen_options):
         starts = self.log.count("listening on")
         with (self.path / "daemon.log").open("ab") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve"], stderr=log, env=self.environment, **popen_options
+                [*wrapper, *COMMAND, "serve"], stderr=log, env=self.environment, **popen_options
             )
         self.wait(lambda: self.log.count("listening on") > starts or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
