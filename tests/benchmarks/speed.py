@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from sklearn import naive_bayes
 from sklearn.feature_extraction import FeatureHasher
 
 from corpora import synthetic
-from spamd import MultinomialNB
+from spamd import Filter, MultinomialNB
 from spamd.folders import maildir
 from spamd.learning.background import look
 from spamd.learning.sources import feeds
@@ -26,6 +26,7 @@ from spamd.learning.teaching import open_ledger
 from spamd.store.ledger import Selection
 from tests.benchmarks import load, peers
 from tests.support import mail
+from tests.support.servers import PostgreSQL
 from tests.support.site import COMMAND, Site
 from tests.support.waiting import program
 
@@ -114,7 +115,7 @@ def batch(folder):
         return timed([*bogofilter, "-n"], stdin=inputs[1])[0] + timed([*bogofilter, "-s"], stdin=inputs[3])[0]
 
     def compare(name, peer, ours):
-        theirs, one, every = np.min([(peer(), ours(ONE_CORE), ours([])) for _ in range(3)], axis=0)
+        theirs, one, every = np.min([(peer(), ours(ONE_CORE), ours([])) for _ in range(2)], axis=0)
         print(
             f"{name}: bogofilter {theirs:.2f} s; one core {one:.2f} s = {theirs / one:.2f}x; "
             f"every core {every:.2f} s = {theirs / every:.2f}x"
@@ -135,7 +136,7 @@ def daemons(folder):
         rspamd = max(load.rate(port, wire_jobs(load.http)) for _ in range(2))
     inputs = write_mboxes(folder / "some", stream()[::6])
     with peers.spamassassin(folder / "assassin", inputs[1], inputs[3]) as port:
-        assassin = load.rate(port, scans[::20], 2)
+        assassin = load.rate(port, scans[::40], 2)
     print(f"rspamd {rspamd:.0f}/s; SpamAssassin {assassin:.1f}/s")
     for workers in (1, 2):
         with serving(site, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
@@ -264,6 +265,21 @@ def _moves(site):
     )
 
 
+def cluster(folder):
+    with PostgreSQL() as database, ExitStack() as stack:
+        store = database.database()
+        sites = [Site(folder / f"daemon{number}", store=store, model=FULL_TABLE) for number in range(3)]
+        sites[0].run("train", *write_mboxes(folder / "in", stream()))
+        ham, spam = sites[0].counts()
+        for site in sites:
+            stack.enter_context(serving(site)).wait_for_model(ham, spam)
+        started = time.perf_counter()
+        Filter(sites[0].file).learn(mail.newsletter(1), "ham")
+        for site in sites:
+            site.wait_for_model(ham + 1, spam)
+        print(f"a correction reaches three daemons on PostgreSQL in {time.perf_counter() - started:.2f} s")
+
+
 def library(_):
     rng = np.random.default_rng(0)
     vocabulary = np.array([f"word{number}" for number in range(100_000)], object)
@@ -286,7 +302,9 @@ def library(_):
     )
 
 
-SECTIONS = {section.__name__: section for section in (batch, daemons, library, large_store, accounts)}
+SECTIONS = {
+    section.__name__: section for section in (batch, daemons, library, large_store, accounts, cluster)
+}
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
