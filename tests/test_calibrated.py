@@ -103,6 +103,18 @@ def test_a_hostile_user_moves_the_shared_model_little(model, authority):
         model.refit()
 
 
+def test_our_own_verdicts_cannot_drown_the_ham(model):
+    """Live mail has marks that the training mail lacks, and here nobody keeps or rescues any."""
+    footer = b"".join(b"Passed by gateway%d rule%d.\r\n" % (number, number) for number in range(10))
+    live = [(spam, raw + footer) for spam, raw in LATER]
+    before = model.mistakes(live)
+    model.correct([(True, raw + footer) for raw in mail.spams(200, seed=6)], authority=Authority.ECHO)
+    assert model.mistakes(live) == before
+    assert model.refit().mistakes(live) == before
+    model.correct([(False, raw + footer) for raw in mail.hams(100, seed=7)], authority=Authority.INFERENCE)
+    assert model.refit().fitted.trainer.tables.messages.sum() > len(LESSONS) + 290
+
+
 def test_a_sites_only_user_teaches_the_shared_model():
     model = Model([], SMALL).correct(LESSONS, "ann", Authority.INFERENCE).refit()
     assert sum(model.fitted.trainer.tables.messages) == len(LESSONS)

@@ -16,6 +16,7 @@ from spamd.learning.background import look
 from spamd.learning.sources import account_name, feeds
 from spamd.learning.teaching import open_ledger
 from spamd.mail import limits
+from spamd.model.lessons import Authority
 from spamd.store.ledger import Selection
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
@@ -84,7 +85,10 @@ def test_bootstrap_and_grace(account, passes):
     before = sorted((path, path.stat().st_mtime_ns) for path in account.rglob("*"))
     assert passes() == (1, 1)
     assert passes(3 * DAY) == (2, 2)
-    assert {(event.owner, event.authority) for event in passes.events} == {("ann@example.org", 0)}
+    assert {(event.owner, event.authority) for event in passes.events} == {
+        ("ann@example.org", Authority.INFERENCE),
+        ("ann@example.org", Authority.ECHO),
+    }
     assert sorted((path, path.stat().st_mtime_ns) for path in account.rglob("*")) == before
     move(unread, account, "unread:2,S")
     assert (passes(), passes(3 * DAY)) == ((2, 2), (3, 2))

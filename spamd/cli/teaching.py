@@ -149,12 +149,13 @@ def history(config_file: str | None, limit: int, as_json: bool, **selectors: Any
         }
     rows = [["time", "action", "label", "user", "why", "source", "subject"]]
     for event in events:
+        authority = Authority(event.authority)
         entry = {
             "time": common.moment(event.time),
             "action": event.action,
             "label": "spam" if event.spam else "ham",
             "user": event.owner or None,
-            "authority": Authority(event.authority).name.lower(),
+            "authority": authority.name.lower() if authority.is_deliberate else "inference",
             "reason": event.reason,
             "source": event.source,
             "subject": subjects.get(event.message),

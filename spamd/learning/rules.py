@@ -85,8 +85,9 @@ def _correction(memory: Memory | None, seen: Sighting) -> Conclusion | None:
 def _inference(seen: Sighting) -> tuple[Conclusion | None, bool]:
     """What leaving the message where it is suggests, and whether only after the grace period."""
     if seen.place == Place.JUNK and NOT_JUNK_KEYWORD not in seen.flags:
-        reason = "flagged by us and left in Junk" if seen.flagged else "in Junk without a verdict of ours"
-        return Conclusion(True, Authority.INFERENCE, reason), bool(seen.flagged)
+        if seen.flagged:
+            return Conclusion(True, Authority.ECHO, "flagged by us and left in Junk"), True
+        return Conclusion(True, Authority.INFERENCE, "in Junk without a verdict of ours"), False
     if seen.place == Place.ORDINARY and JUNK_KEYWORD in seen.flags:
         return Conclusion(True, Authority.INFERENCE, "came with a junk keyword"), False
     if seen.place == Place.ORDINARY and READ in seen.flags:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 OPERATOR = ""
 
+_ECHOES_PER_HAM = 4
+
 
 class Authority(IntEnum):
     """Stored in the ledger. Training and corrections rank equally, and above any inference."""
@@ -13,6 +15,11 @@ class Authority(IntEnum):
     INFERENCE = 0
     TRAINING = 1
     CORRECTION = 2
+    ECHO = 3  # an inference from our own spam verdict, which nobody contradicted
+
+    @property
+    def is_deliberate(self) -> bool:
+        return self in (Authority.TRAINING, Authority.CORRECTION)
 
 
 class Claim(NamedTuple):
@@ -25,7 +32,7 @@ class Claim(NamedTuple):
 
     @property
     def rank(self) -> tuple[bool, int]:
-        return self.authority != Authority.INFERENCE, self.seq
+        return self.authority.is_deliberate, self.seq
 
 
 class Lesson(NamedTuple):
@@ -49,6 +56,7 @@ class Allowances:
     def __init__(self) -> None:
         self.taken: Counter[str] = Counter()
         self.spent: dict[str, float] = {}
+        self.echoes_left = 0
 
     def speaks_for_site(self, owner: str) -> bool:
         """The operator does, and so does a site's only user, who has taught most of the model."""
@@ -57,7 +65,11 @@ class Allowances:
         alone = len(self.taken) <= (OPERATOR in self.taken) + (owner in self.taken)
         return alone and self.taken[owner] >= self.taken[OPERATOR]
 
-    def admit(self, owner: str, surprise: float, total: int) -> bool:
+    def admit(self, claim: Claim, surprise: float, total: int) -> bool:
+        owner = claim.owner
+        # If only flagged mail came back, all that live mail has in common would be learned as spam.
+        if claim.authority == Authority.ECHO and not self.echoes_left:
+            return False
         if not self.speaks_for_site(owner):
             own = self.taken[owner]
             spent = self.spent.get(owner, 0) + surprise
@@ -65,4 +77,8 @@ class Allowances:
                 return False
             self.spent[owner] = spent
         self.taken[owner] += 1
+        if claim.authority == Authority.ECHO:
+            self.echoes_left -= 1
+        elif claim.authority == Authority.INFERENCE and not claim.spam:
+            self.echoes_left += _ECHOES_PER_HAM
         return True

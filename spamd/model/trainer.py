@@ -126,7 +126,7 @@ class Trainer:
         trained = self.tables.messages.min() >= MINIMUM_OF_EACH
         for claim in lesson.claims:
             surprise = evidence.sigmoid(-score if claim.spam else score) if trained else 0.0
-            if claim.spam == before or self.allowances.admit(claim.owner, surprise, len(self.counted)):
+            if claim.spam == before or self.allowances.admit(claim, surprise, len(self.counted)):
                 return claim.spam
         return None
 
@@ -157,7 +157,7 @@ class Trainer:
             )
             if max(doubt) > -_PERSONAL_MARGIN:
                 personal.adjust(tables, user, features, sign * (2 * _PERSONAL_MARGIN + max(doubt)))
-        if claim.authority == Authority.INFERENCE:
+        if not claim.authority.is_deliberate:
             return
         overruled = pins.verdict(tables, user, features) not in (None, claim.spam)
         if overruled or (claim.authority == Authority.CORRECTION and sign * score < _PIN_MARGIN):
@@ -166,7 +166,9 @@ class Trainer:
 
 
 def _is_personal(claim: Claim) -> bool:
-    return claim.owner != OPERATOR or claim.authority == Authority.CORRECTION
+    return claim.authority == Authority.CORRECTION or (
+        claim.owner != OPERATOR and claim.authority != Authority.ECHO
+    )
 
 
 def _spread(lessons: list[Lesson]) -> list[Lesson]:

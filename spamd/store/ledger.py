@@ -120,9 +120,9 @@ class Ledger:
                 if not standing:
                     extracts.append((message, packed))
                 own = [claim for claim in standing if claim.owner == owner]
-                rivals = own or (standing if authority else [])
+                rivals = own or (standing if authority.is_deliberate else [])
                 relabels = bool(rivals) and _strongest(rivals).spam != spam
-                if relabels and authority:
+                if relabels and authority.is_deliberate:
                     authority = Authority.CORRECTION
                 outcomes.append(Outcome.RELABELLED if relabels else Outcome.KNOWN if own else Outcome.LEARNED)
                 seq += 1
@@ -316,7 +316,7 @@ def _adds_something(standing: list[Claim], new: Claim) -> bool:
     current = _strongest(own)
     if new.rank < current.rank:
         return False
-    overruled = new.authority != Authority.INFERENCE and _strongest(standing).spam != new.spam
+    overruled = new.authority.is_deliberate and _strongest(standing).spam != new.spam
     return new.spam != current.spam or new.rank[0] > current.rank[0] or overruled
 
 
@@ -326,7 +326,7 @@ def _strongest(claims: list[Claim]) -> Claim:
 
 def _summary(claims: list[Claim]) -> tuple[int, int]:
     strongest = _strongest(claims)
-    return int(strongest.spam), int(strongest.authority != Authority.INFERENCE)
+    return int(strongest.spam), int(strongest.authority.is_deliberate)
 
 
 def _claim(row: Row) -> Claim:

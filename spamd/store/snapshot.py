@@ -42,6 +42,7 @@ class _Header(msgspec.Struct):
     tainted: bool
     taken: dict[str, int]
     spent: dict[str, float]
+    echoes_left: int
 
 
 class Snapshot:
@@ -77,7 +78,13 @@ class Snapshot:
     def save(self, trainer: Trainer, position: Position) -> None:
         allowances = trainer.allowances
         header = _Header(
-            self.recipe, position, trainer.changes, trainer.tainted, allowances.taken, allowances.spent
+            self.recipe,
+            position,
+            trainer.changes,
+            trainer.tainted,
+            allowances.taken,
+            allowances.spent,
+            allowances.echoes_left,
         )
         files.make_folder(self.path.parent)
         for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
@@ -122,5 +129,5 @@ class Snapshot:
             return None
         trainer.changes, trainer.tainted = header.changes, header.tainted
         trainer.allowances.taken.update(header.taken)
-        trainer.allowances.spent = header.spent
+        trainer.allowances.spent, trainer.allowances.echoes_left = header.spent, header.echoes_left
         return trainer, header.position
