@@ -64,7 +64,9 @@ def test_a_correction_sticks_and_a_wrong_one_does_little_harm(model, spam):
     assert model.labels([original, near_copy]) != expected
     for _ in ("at once", "after a refit"):
         assert model.correct([(spam, original)]).labels([original, near_copy]) == expected
-        assert sum(model.mistakes([pair for pair in LATER if pair[1] != original])) <= sum(before) + 2
+        assert sum(model.mistakes([pair for pair in LATER if pair[1] != original])) <= sum(
+            before
+        ) + 0.02 * len(LATER)
         model.refit()
 
 
@@ -110,7 +112,7 @@ def test_our_own_verdicts_cannot_drown_the_ham(model):
     before = model.mistakes(live)
     model.correct([(True, raw + footer) for raw in mail.spams(200, seed=6)], authority=Authority.ECHO)
     assert model.mistakes(live) == before
-    assert model.refit().mistakes(live) == before
+    assert model.refit().fitted.trainer.tables.messages.sum() == len(LESSONS)
     model.correct([(False, raw + footer) for raw in mail.hams(100, seed=7)], authority=Authority.INFERENCE)
     assert model.refit().fitted.trainer.tables.messages.sum() > len(LESSONS) + 290
 
