@@ -31,7 +31,9 @@ def _belief(votes: float, margins: float, bias: float, passages: float) -> Float
     return values
 
 
-_START = np.array([_belief(0.3, 1, 0, 0), _belief(0.15, 0.5, -6, 0)])
+_START = np.array([_belief(0.3, 0.8, 0, 0), _belief(0.15, 0.5, -6, 0)])
+# Until there is evidence, what a message says counts most.
+_START[0, [Field.PAIRS, Field.WORDS]] = 1
 # The first model's weights may also all grow or shrink together.
 _PRECISION = [
     np.linalg.inv(np.diag(_belief(1, 0.2, 1, 1e-4) ** 2) + 0.25 * np.outer(_START[0], _START[0])),

@@ -20,10 +20,9 @@ IS_TEXT = np.isin(np.arange(len(Field)), [Field.PAIRS, Field.WORDS, Field.TEXT_G
 # A field's vote is its mean log-likelihood ratio, as if it had this many neutral tokens more.
 NEUTRAL_TOKENS = 10
 
-_SMOOTHING = 0.2
+_SMOOTHING = 0.05
 _RATE = 0.33
-_GRADIENT_FLOOR = 1e-4
-_PRIOR_OFFSET = 0.5
+_GRADIENT_FLOOR = 4e-4
 _GENTLE_STEP = 2.0  # in log-odds
 _WORTH_A_STEP = 5e-3
 _STRETCHES = 8, 24  # words in a phrase, and in a passage
@@ -106,7 +105,7 @@ def error(tables: Tables, margin: float, spam: bool) -> float:
     """How wrong the corrections alone are, or 0 where a step would change nothing."""
     ham_count, spam_count = (tables.messages + 1).tolist()
     # The offset keeps common tokens from soaking up a lopsided class ratio.
-    wrong = spam - sigmoid(margin + _PRIOR_OFFSET * math.log(spam_count / ham_count))
+    wrong = spam - sigmoid(margin + math.log(spam_count / ham_count))
     return wrong if abs(wrong) > _WORTH_A_STEP else 0.0
 
 
