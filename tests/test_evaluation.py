@@ -19,6 +19,7 @@ from spamd.config.settings import Model
 from spamd.evaluation import tuning
 from spamd.evaluation.measures import measure, missed_at, reliability
 from spamd.evaluation.replay import Feedback, Scores, replay
+from tests.benchmarks import accuracy
 from tests.support import mail
 from tests.support.models import prepared
 
@@ -90,6 +91,11 @@ def test_accuracy_on_public_mail(name, limit):
     found = measure(run(mail.public_stream(name), Config()))
     assert found.one_minus_roca_percent <= limit
     assert found.calibration_error <= 0.01
+
+
+def test_disguised_public_spam_is_still_caught():
+    escaped = dict(accuracy.disguises(mail.public_stream("enron4")))
+    assert {name: share for name, share in escaped.items() if float(share.rstrip("%")) > 10} == {}
 
 
 def test_evaluate_command(site):

@@ -16,7 +16,7 @@ HAM, SPAM, PADDED, _CORRECTIONS = range(4)
 PADDED_SHARE = 0.25  # of spam gets a padded copy
 
 _REMEMBERED = 4096
-_ASSUMED_PADDED = 0.15
+_ASSUMED_PADDED = 0.12
 _MOST_CORRECTIONS = 0.1
 _DOUBT = 4
 # The share of spam among lessons says more about what was trained than about what will arrive.
@@ -57,6 +57,10 @@ class Calibrator:
     @staticmethod
     def start() -> Floats:
         return _START.copy()
+
+    @property
+    def corrections(self) -> int:
+        return int(self.seen[_CORRECTIONS])
 
     def is_typical(self, *, is_correction: bool) -> bool:
         """Counts a lesson. Corrections are mistakes by selection: a fair sample only among other mail."""

@@ -101,15 +101,13 @@ def _worst_stretches(ratios: Rows, lengths: NDArray[np.intp]) -> Iterator[Floats
         yield np.where(lengths > size, worst, whole) / (np.minimum(lengths, size) + NEUTRAL_TOKENS)
 
 
-def error(tables: Tables, margin: float, spam: bool) -> float:
+def error(log_odds: float, spam: bool) -> float:
     """How wrong the corrections alone are, or 0 where a step would change nothing."""
-    ham_count, spam_count = (tables.messages + 1).tolist()
-    # The offset keeps common tokens from soaking up a lopsided class ratio.
-    wrong = spam - sigmoid(margin + math.log(spam_count / ham_count))
+    wrong = spam - sigmoid(log_odds)
     return wrong if abs(wrong) > _WORTH_A_STEP else 0.0
 
 
-def correct(tables: Tables, message: Features, spam: bool, *, gently: bool) -> None:
+def correct(tables: Tables, message: Features, spam: bool, prior: float, *, gently: bool) -> None:
     """One AdaGrad step of logistic regression, with each field scaled to unit length.
 
     A gentle step is a short one, for a label that may be wrong.
@@ -119,7 +117,7 @@ def correct(tables: Tables, message: Features, spam: bool, *, gently: bool) -> N
     sizes = np.diff(message.bounds)
     scale = (np.maximum(sizes, 1) ** -0.5).astype(np.float32).repeat(sizes)
     margin = float((rows[:, WEIGHT] * scale).sum())
-    if wrong := error(tables, margin, spam):
+    if wrong := error(prior + margin, spam):
         gradient = scale * np.float32(wrong)
         rows[:, GRADIENTS] += gradient * gradient
         step = _RATE * gradient / np.sqrt(rows[:, GRADIENTS] + _GRADIENT_FLOOR)

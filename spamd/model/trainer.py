@@ -94,6 +94,7 @@ class Trainer:
         scores = calibration.log_odds(tables.calibration, rows).tolist()
         margins = (rows[:, column.TEXT_MARGIN] + rows[:, column.OTHER_MARGIN]).tolist()
         calibrating = tables.messages.min() >= _CALIBRATE_AFTER
+        prior = self._prior()
         added: tuple[list[Features], list[Features]] = [], []
         taught, sampled_spam = [], []
         for (lesson, features), row, score, margin in zip(batch, rows, scores, margins, strict=True):
@@ -113,14 +114,19 @@ class Trainer:
                 sampled_spam += [features] * spam
             self.counted[lesson.message] = spam
             added[spam].append(features)
-            if evidence.error(tables, margin, spam):
+            if evidence.error(prior + margin, spam):
                 taught.append((features, spam, doubtful))
         self._record_padded(sampled_spam)
         for features, spam, doubtful in taught:
-            evidence.correct(tables, features, spam, gently=doubtful)
+            evidence.correct(tables, features, spam, prior, gently=doubtful)
         evidence.count(tables, added[False], False, +1)
         evidence.count(tables, added[True], True, +1)
         self._padding.extend(added[False])
+
+    def _prior(self) -> float:
+        """Keeps common tokens from soaking up a lopsided class ratio. That of corrections means nothing."""
+        ham, spam = (self.tables.messages + 1).tolist()
+        return math.log(spam / ham) * max(0.0, 1 - self.calibrator.corrections / (ham + spam))
 
     def _shared_label(self, lesson: Lesson, before: bool | None, score: float) -> bool | None:
         trained = self.tables.messages.min() >= MINIMUM_OF_EACH
@@ -135,8 +141,7 @@ class Trainer:
         for features in spam if self._padding else ():
             if self._random.random() < calibration.PADDED_SHARE:
                 ham = [self._padding[index] for index in self._random.integers(len(self._padding), size=8)]
-                size = int(self._random.integers(100, 800))
-                copies.append(padded(features, ham, size, before=size % 2 == 0))
+                copies.append(padded(features, ham, self._random))
         for row in evidence.gather(self.tables, copies) if copies else ():
             self.calibrator.record(calibration.PADDED, row)
 

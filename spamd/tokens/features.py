@@ -15,6 +15,7 @@ from spamd.tokens.folding import fold
 from spamd.tokens.hashing import HASH_BITS, Keys
 
 _TEXT_GRAM_BYTES = 2000
+_PADDING_STYLES = "block", "block", "shuffled", "woven"
 _WORD_FIELDS = np.array(WORD_FIELDS)
 _GRAM_FIELDS = np.arange(Field.SUBJECT_GRAMS, len(Field))
 _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
@@ -61,11 +62,18 @@ def featurize(messages: Sequence[Extract], authserv_id: str | None = None) -> li
     return found
 
 
-def padded(message: Features, padding: Sequence[Features], size: int, *, before: bool) -> Features:
-    """`message` as it would look with `size` words of other mail put before or after its text."""
-    filler = np.concatenate([other.words[: other.text_words] for other in padding])[:size]
+def padded(message: Features, padding: Sequence[Features], random: np.random.Generator) -> Features:
+    """`message` as it would look with words of other mail: before or after its text, or woven into it."""
+    style, before = _PADDING_STYLES[random.integers(len(_PADDING_STYLES))], random.random() < 0.5
+    filler = np.concatenate([other.words[: other.text_words] for other in padding])
+    filler = (random.permutation(filler) if style == "shuffled" else filler)[: random.integers(100, 800)]
     own = message.words[: message.text_words]
-    text = np.concatenate((filler, own) if before else (own, filler))
+    parts = (filler, own) if before else (own, filler)
+    text = np.concatenate(parts)
+    if style == "woven":
+        turns = len(filler) // random.integers(3, 20)
+        turn_of_word = np.concatenate([np.arange(len(part)) * turns // max(1, len(part)) for part in parts])
+        text = text[turn_of_word.argsort(kind="stable")]
     own_grams = message.field(Field.TEXT_GRAMS)[: 0 if before else None]
     room = max(0, _TEXT_GRAM_BYTES // 3 - len(own_grams))
     pieces = (

@@ -4,6 +4,7 @@ import html
 import random
 import sys
 from email.message import EmailMessage
+from unittest.mock import patch
 
 import numpy as np
 
@@ -187,8 +188,16 @@ def disguises(stream):
         yield name, f"{labels.count('ham') / len(labels):.1%}"
 
 
+def unguarded(stream):
+    """without the padding detector"""
+    with patch("spamd.model.calibration.PADDED_SHARE", 0):
+        yield "clean mail", brief(replay(prepared(stream), Config(), ["calibrated"], Feedback())[0])
+        yield from (row for row in disguises(stream) if row[0] == "300 ham words after")
+
+
 SECTIONS = {
-    section.__name__: section for section in (replays, feedback, early, strains, corrections, disguises)
+    section.__name__: section
+    for section in (replays, feedback, early, strains, corrections, disguises, unguarded)
 }
 
 
