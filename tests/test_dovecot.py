@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from spamd.learning.teaching import open_ledger
 from tests.support import mail
 from tests.support.servers import PASSWORD, Dovecot
 from tests.support.waiting import program
@@ -33,6 +34,11 @@ def follow(site, dovecot, kind, **more):
     # The interval is longer than any test: only notifications can make it pass.
     learn = {"interval": 3600, "sources": [sources[kind] | more]}
     return site.configure(deliver=f"lmtp://127.0.0.1:{dovecot.lmtp_port}", learn=learn).serve()
+
+
+def messages_seen(site):
+    with open_ledger(site.config) as ledger:
+        return len(ledger.database.rows("SELECT identity FROM whereabouts"))
 
 
 def by_move(client, target):
@@ -65,7 +71,8 @@ def test_the_loop(trained, dovecot, kind):
     for count, (correct, source, target) in enumerate(
         [(by_move, "Junk", "INBOX"), (by_copy, "INBOX", "Junk"), (by_append, "Junk", "INBOX")], 1
     ):
-        trained.wait(lambda: trained.status()["sources"][0]["last_success"])
+        # A rescue counts only once a pass has seen the message in Junk, and Dovecot notifies with a delay.
+        trained.wait(lambda count=count: messages_seen(trained) == count)
         client.select(source)
         correct(client, target)
         trained.wait(lambda count=count: len(trained.history("--user", USER)) == count)
