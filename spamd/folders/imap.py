@@ -16,7 +16,8 @@ from spamd.mail import limits
 
 _TIMEOUT = 60
 _FETCH_AT_ONCE = 20
-_LONGEST_IDLE = 25 * 60  # servers may drop a client after 30 minutes
+# IMAPClient overlooks news that comes in one read with the start of IDLE, until that IDLE ends.
+_LONGEST_IDLE = 5
 
 
 @contextmanager
@@ -66,21 +67,29 @@ class ImapAccount:
         with _translating(self.name):
             if self._junk is None or not self.client.has_capability("IDLE"):
                 return False
-            with self._junk.examined() as opened:
-                if opened.get(b"UIDNEXT") != self._junk.status.get(b"UIDNEXT") or opened[
-                    b"EXISTS"
-                ] != self._junk.status.get(b"MESSAGES"):
-                    return True
-                self.client.idle()
-                deadline = time.monotonic() + min(seconds, _LONGEST_IDLE)
-                while not stopping() and (left := deadline - time.monotonic()) > 0:
-                    asked = time.monotonic()
-                    news = self.client.idle_check(min(left, 1))
-                    closed = not news and time.monotonic() - asked < min(left, 1) / 2
-                    if closed or any(response[0] != b"OK" for response in news):
+            deadline = time.monotonic() + seconds
+            while not stopping() and time.monotonic() < deadline:
+                with self._junk.examined() as opened:
+                    known = self._junk.status
+                    if (opened.get(b"UIDNEXT"), opened[b"EXISTS"]) != (
+                        known.get(b"UIDNEXT"),
+                        known.get(b"MESSAGES"),
+                    ):
                         break
-                self.client.idle_done()
+                    if self._idle_once(min(deadline, time.monotonic() + _LONGEST_IDLE), stopping):
+                        break
         return True
+
+    def _idle_once(self, deadline: float, stopping: Callable[[], bool]) -> bool:
+        """Whether the server had news."""
+        self.client.idle()
+        news: list[tuple[object, ...]] = []
+        while not news and not stopping() and (left := min(deadline - time.monotonic(), 1)) > 0:
+            asked = time.monotonic()
+            news = self.client.idle_check(left)
+            if time.monotonic() - asked < left / 2:  # news, or a closed connection
+                break
+        return any(response[0] != b"OK" for response in [*news, *self.client.idle_done()[1]])
 
     def close(self) -> None:
         with suppress(OSError, imaplib.IMAP4.error):
