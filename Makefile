@@ -27,13 +27,13 @@ fuzz: .venv/installed-dev
 	$(BIN)/python -m pytest tests/test_framing.py --numprocesses auto --hypothesis-profile fuzz -k "$(ONLY)"
 
 accuracy: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks.accuracy $(ONLY)
+	$(BIN)/python -m benchmarks.accuracy $(ONLY)
 
 bench: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks.speed $(ONLY)
+	$(BIN)/python -m benchmarks.speed $(ONLY)
 
 soak: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks.soak
+	$(BIN)/python -m benchmarks.soak
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

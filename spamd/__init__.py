@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from spamd.errors import SpamdError
     from spamd.filter import Filter
     from spamd.model.classifiers import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
-    from spamd.verdict import Verdict
+    from spamd.policy.verdict import Verdict
 
 __version__ = "0.1.0"
 __all__ = ["BernoulliNB", "CategoricalNB", "Filter", "GaussianNB", "MultinomialNB", "SpamdError", "Verdict"]
 
-_HOMES = {"Filter": "filter", "SpamdError": "errors", "Verdict": "verdict"}
+_HOMES = {"Filter": "filter", "SpamdError": "errors", "Verdict": "policy.verdict"}
 
 
 def __getattr__(name: str) -> object:

@@ -15,3 +15,7 @@ class StoreError(SpamdError):
 
 class FolderError(SpamdError):
     """A mail folder or account cannot be read."""
+
+
+class ProtocolError(Exception):
+    """The peer broke the protocol or passed a limit."""

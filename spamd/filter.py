@@ -4,13 +4,14 @@ import os
 from typing import Literal
 
 from spamd.config import load
-from spamd.learning.follower import bring_up_to_date, current_tables
-from spamd.learning.teaching import correction, open_ledger
+from spamd.config.users import canonical
 from spamd.mail.message import identity, parse
-from spamd.screening import Explanation, Screener
+from spamd.pipeline.screening import Explanation, Screener
+from spamd.policy.verdict import Verdict
 from spamd.store.ledger import Outcome, Selection
-from spamd.users import canonical
-from spamd.verdict import Verdict
+from spamd.store.opening import open_store
+from spamd.training.follower import bring_up_to_date, current_tables
+from spamd.training.teaching import correction
 
 
 class Filter:
@@ -31,8 +32,8 @@ class Filter:
         """Stored when this returns. False if it was known already."""
         if label not in ("ham", "spam"):
             raise ValueError(f"the label must be 'ham' or 'spam', not {label!r}")
-        with open_ledger(self._config) as ledger:
-            outcomes = ledger.teach(
+        with open_store(self._config) as store:
+            outcomes = store.ledger.teach(
                 [correction(self._config, message, spam=label == "spam", user=user, source="library")]
             )
         self.refresh()
@@ -41,9 +42,9 @@ class Filter:
     def forget(self, message: bytes, *, user: str | None = None) -> bool:
         """False if it was not known."""
         owner = canonical(user, self._config.users) if user else None
-        with open_ledger(self._config) as ledger:
-            forgotten = ledger.forget(Selection([identity(parse(message))], owner))
-            self._screener = Screener(self._config, bring_up_to_date(ledger, self._config).trainer.tables)
+        with open_store(self._config) as store:
+            forgotten = store.ledger.forget(Selection([identity(parse(message))], owner))
+            self._screener = Screener(self._config, bring_up_to_date(store, self._config).trainer.tables)
         return forgotten > 0
 
     def refresh(self) -> None:

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from corpora import synthetic
-from spamd import verdict as verdicts
 from spamd.config import Config
 from spamd.config.settings import Model as ModelSettings
 from spamd.config.settings import Thresholds
-from spamd.model.evidence import logit
 from spamd.model.lessons import Authority
+from spamd.model.votes import logit
+from spamd.policy import verdict as verdicts
 from tests.support import mail
 from tests.support.models import Model
 

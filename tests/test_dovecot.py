@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 from spamd.config import endpoints
-from spamd.folders.imap import ImapAccount
-from spamd.folders.names import FolderNames
-from spamd.learning.teaching import open_ledger
+from spamd.mailboxes.imap import ImapAccount
+from spamd.mailboxes.names import FolderNames
+from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.servers import PASSWORD, Dovecot
 from tests.support.waiting import program
@@ -42,8 +42,8 @@ def follow(site, dovecot, kind, **more):
 
 
 def messages_seen(site):
-    with open_ledger(site.config) as ledger:
-        return len(ledger.database.rows("SELECT identity FROM whereabouts"))
+    with open_store(site.config) as store:
+        return len(store.database.rows("SELECT identity FROM whereabouts"))
 
 
 def by_move(client, target):

@@ -13,13 +13,13 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
+from benchmarks import accuracy
 from corpora import synthetic
 from spamd.config import Config
 from spamd.config.settings import Model
 from spamd.evaluation import tuning
 from spamd.evaluation.measures import measure, missed_at, reliability
 from spamd.evaluation.replay import Feedback, Scores, replay
-from tests.benchmarks import accuracy
 from tests.support import mail
 from tests.support.models import prepared
 

@@ -8,14 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spamd.folders import mbox
+from spamd.delivery.replies import Reply, ReplyReader, stuffed
+from spamd.errors import ProtocolError
+from spamd.evidence.features import featurize, readable_words
 from spamd.mail.extract import extract
 from spamd.mail.message import parse
 from spamd.mail.splicing import splice
-from spamd.server.framing import DataReader, PacketReader, ProtocolError, Reply, ReplyReader, packet, stuffed
-from spamd.server.spamc_framing import RequestReader
+from spamd.mailboxes import mbox
+from spamd.protocols.framing import DataReader, PacketReader, packet
+from spamd.protocols.spamc_framing import RequestReader
 from spamd.store.packing import pack, unpack
-from spamd.tokens.features import featurize, readable_words
 
 
 def made_of(*pieces, size=14):

@@ -10,14 +10,14 @@ import pytest
 import zstandard
 
 from corpora import synthetic
-from spamd.folders import maildir as maildir_module
-from spamd.folders.compression import read_message
-from spamd.learning.background import look
-from spamd.learning.sources import account_name, feeds
-from spamd.learning.teaching import open_ledger
 from spamd.mail import limits
+from spamd.mailboxes import maildir as maildir_module
+from spamd.mailboxes.background import look
+from spamd.mailboxes.compression import read_message
+from spamd.mailboxes.sources import account_name, feeds
 from spamd.model.lessons import Authority
 from spamd.store.ledger import Selection
+from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
 
@@ -36,15 +36,15 @@ class Passes:
     def __call__(self, after=60):
         """Every pass is also a restart."""
         self.ahead += after
-        with open_ledger(self.site.config) as ledger:
-            rounds = [look(ledger, feed) for feed in feeds(self.site.config)]
+        with open_store(self.site.config) as store:
+            rounds = [look(store, feed) for feed in feeds(self.site.config)]
             self.errors = [error for one in rounds for errors in one.errors.values() for error in errors]
-            self.events = ledger.history(Selection())
-            return ledger.counts()
+            self.events = store.ledger.history(Selection())
+            return store.ledger.counts()
 
     def forget(self, **selection):
-        with open_ledger(self.site.config) as ledger:
-            ledger.forget(Selection(**selection))
+        with open_store(self.site.config) as store:
+            store.ledger.forget(Selection(**selection))
 
 
 @pytest.fixture

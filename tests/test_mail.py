@@ -6,11 +6,11 @@ from base64 import encodebytes
 
 import pytest
 
+from spamd.evidence.features import featurize, readable_words
+from spamd.evidence.fields import Field
 from spamd.mail import authentication, limits
 from spamd.mail.extract import extract
 from spamd.mail.message import identity, parse
-from spamd.tokens.features import featurize, readable_words
-from spamd.tokens.fields import Field
 from tests.support import mail
 
 

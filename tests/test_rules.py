@@ -2,9 +2,9 @@
 
 import pytest
 
-from spamd.folders.base import Place
-from spamd.folders.names import FolderNames
-from spamd.learning.rules import Sighting, decide
+from spamd.mailboxes.base import Place
+from spamd.mailboxes.moves import Sighting, decide
+from spamd.mailboxes.names import FolderNames
 
 INBOX, JUNK = Place.ORDINARY, Place.JUNK
 WAIT = "wait"

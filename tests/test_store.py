@@ -14,11 +14,12 @@ from corpora import synthetic
 from spamd.config import Config
 from spamd.config.settings import Model
 from spamd.errors import StoreError
-from spamd.learning import follower
 from spamd.model.lessons import Authority
 from spamd.store import backup, schema
 from spamd.store import ledger as ledger_module
-from spamd.store.ledger import Ledger, Outcome, Selection
+from spamd.store.ledger import Outcome, Selection
+from spamd.store.store import Store
+from spamd.training import follower
 from tests.support import mail
 from tests.support.models import teachings
 from tests.support.site import COMMAND
@@ -38,13 +39,13 @@ def location(request, tmp_path):
 
 
 @pytest.fixture
-def ledger(location):
-    with Ledger(location) as ledger:
-        yield ledger
+def store(location):
+    with Store(location) as store:
+        yield store
 
 
-def teach(ledger, spam, owner="", authority=Authority.TRAINING, raw=NOTE, source="test"):
-    return ledger.teach(teachings([(spam, raw)], owner, authority, source))[0]
+def teach(store, spam, owner="", authority=Authority.TRAINING, raw=NOTE, source="test"):
+    return store.ledger.teach(teachings([(spam, raw)], owner, authority, source))[0]
 
 
 def counts_of(fitted):
@@ -57,127 +58,125 @@ def counts_of(fitted):
     )
 
 
-def test_learning_twice_changes_nothing(ledger):
-    assert teach(ledger, True) == Outcome.LEARNED
-    position = ledger.position()
-    assert teach(ledger, True, raw=b"Return-Path: <a@b>\n" + NOTE.replace(b"\r", b"")) == Outcome.KNOWN
-    assert (ledger.position(), ledger.counts()) == (position, (0, 1))
+def test_learning_twice_changes_nothing(store):
+    assert teach(store, True) == Outcome.LEARNED
+    position = store.ledger.position()
+    assert teach(store, True, raw=b"Return-Path: <a@b>\n" + NOTE.replace(b"\r", b"")) == Outcome.KNOWN
+    assert (store.ledger.position(), store.ledger.counts()) == (position, (0, 1))
 
 
-def test_relabelling_equals_learning_only_the_new_label(ledger):
-    ledger.teach(teachings([*BASE, (True, NOTE)]))
-    before = follower.refit(ledger, CONFIG)
-    assert teach(ledger, False) == Outcome.RELABELLED
-    with Ledger(":memory:") as other:
-        other.teach(teachings([*BASE, (False, NOTE)]))
+def test_relabelling_equals_learning_only_the_new_label(store):
+    store.ledger.teach(teachings([*BASE, (True, NOTE)]))
+    before = follower.refit(store, CONFIG)
+    assert teach(store, False) == Outcome.RELABELLED
+    with Store(":memory:") as other:
+        other.ledger.teach(teachings([*BASE, (False, NOTE)]))
         assert np.array_equal(
-            counts_of(follower.catch_up(ledger, CONFIG, before)), counts_of(follower.refit(other, CONFIG))
+            counts_of(follower.catch_up(store, CONFIG, before)), counts_of(follower.refit(other, CONFIG))
         )
 
 
-def test_forgetting_leaves_no_trace(ledger):
-    ledger.teach(teachings(BASE))
-    before = follower.refit(ledger, CONFIG).trainer.tables.buffer
-    teach(ledger, True, "ann", Authority.CORRECTION)
-    following = follower.refit(ledger, CONFIG)
-    assert ledger.forget(Selection([teachings([(True, NOTE)])[0].identity])) == 1
-    assert follower.catch_up(ledger, CONFIG, following).trainer.refit_due
-    assert np.array_equal(follower.refit(ledger, CONFIG).trainer.tables.buffer, before)
-    assert ledger.database.value("SELECT count(*) FROM extracts") == len(BASE)
+def test_forgetting_leaves_no_trace(store):
+    store.ledger.teach(teachings(BASE))
+    before = follower.refit(store, CONFIG).trainer.tables.buffer
+    teach(store, True, "ann", Authority.CORRECTION)
+    following = follower.refit(store, CONFIG)
+    assert store.ledger.forget(Selection([teachings([(True, NOTE)])[0].identity])) == 1
+    assert follower.catch_up(store, CONFIG, following).trainer.refit_due
+    assert np.array_equal(follower.refit(store, CONFIG).trainer.tables.buffer, before)
+    assert store.database.value("SELECT count(*) FROM extracts") == len(BASE)
 
 
-def test_corrections_outrank_inferences_and_undo_uncovers_them(ledger):
-    teach(ledger, False, "ann", Authority.INFERENCE, source="/mail/ann")
-    teach(ledger, True, "ann", Authority.CORRECTION, source="/mail/ann/.Junk")
-    assert teach(ledger, False, "ann", Authority.INFERENCE) == Outcome.KNOWN
-    teach(ledger, False, "bob", Authority.INFERENCE, source="/mail/anna")
-    assert ledger.counts() == (0, 1)
+def test_corrections_outrank_inferences_and_undo_uncovers_them(store):
+    teach(store, False, "ann", Authority.INFERENCE, source="/mail/ann")
+    teach(store, True, "ann", Authority.CORRECTION, source="/mail/ann/.Junk")
+    assert teach(store, False, "ann", Authority.INFERENCE) == Outcome.KNOWN
+    teach(store, False, "bob", Authority.INFERENCE, source="/mail/anna")
+    assert store.ledger.counts() == (0, 1)
     started = time.time()
-    teach(ledger, False, "bob", Authority.CORRECTION)
-    assert (ledger.counts(), ledger.corrections_since(0)) == ((1, 0), (1, 1))
+    teach(store, False, "bob", Authority.CORRECTION)
+    assert (store.ledger.counts(), store.ledger.corrections_since(0)) == ((1, 0), (1, 1))
     for selection, counts in [
         (Selection(owner="bob", since=started), (0, 1)),
         (Selection(source="/mail/ann/"), (1, 0)),
         (Selection(until=started), (0, 0)),
     ]:
-        assert ledger.forget(selection) == 1
-        assert ledger.counts() == counts
+        assert store.ledger.forget(selection) == 1
+        assert store.ledger.counts() == counts
 
 
-def test_bounds_drop_old_inferences_first(ledger):
-    ledger.teach(teachings(BASE[:10]))
+def test_bounds_drop_old_inferences_first(store):
+    store.ledger.teach(teachings(BASE[:10]))
     for pair in BASE[10:20]:
-        ledger.teach(teachings([pair], authority=Authority.INFERENCE))
-    assert ledger.overflow(20, None) == []
-    assert ledger.overflow(17, None) == [(11, False), (12, False), (13, False)]
-    assert len(ledger.overflow(20, 1e-6)) == 20
-    ledger.expire([message for message, _ in ledger.overflow(9, None)])
-    assert [lesson.message for lesson in ledger.lessons()[1]] == list(range(2, 11))
+        store.ledger.teach(teachings([pair], authority=Authority.INFERENCE))
+    assert store.ledger.overflow(20, None) == []
+    assert store.ledger.overflow(17, None) == [(11, False), (12, False), (13, False)]
+    assert len(store.ledger.overflow(20, 1e-6)) == 20
+    store.ledger.expire([message for message, _ in store.ledger.overflow(9, None)])
+    assert [lesson.message for lesson in store.ledger.taught_messages()[1]] == list(range(2, 11))
 
 
-def test_a_follower_behind_compaction_or_of_another_history_rebuilds(ledger, monkeypatch):
+def test_a_follower_behind_compaction_or_of_another_history_rebuilds(store, monkeypatch):
     monkeypatch.setattr(ledger_module, "_TOMBSTONES", 4)
-    ledger.teach(teachings(BASE[:1]))
-    early = ledger.position()
-    ledger.teach(teachings(BASE, "ann"))
-    assert len(ledger.changes(early, 1000).lessons) == len(BASE)
+    store.ledger.teach(teachings(BASE[:1]))
+    early = store.ledger.position()
+    store.ledger.teach(teachings(BASE, "ann"))
+    assert len(store.ledger.changes(early, 1000).lessons) == len(BASE)
     assert (
-        ledger.changes(early._replace(time=1.0), 10)
-        is ledger.changes(early._replace(ledger="other"), 10)
+        store.ledger.changes(early._replace(time=1.0), 10)
+        is store.ledger.changes(early._replace(ledger="other"), 10)
         is None
     )
-    ledger.forget(Selection(owner="ann"))
-    assert ledger.changes(early, 10) is None
-    assert ledger.changes(ledger.position(), 10).lessons == []
+    store.ledger.forget(Selection(owner="ann"))
+    assert store.ledger.changes(early, 10) is None
+    assert store.ledger.changes(store.ledger.position(), 10).lessons == []
 
 
-def test_a_follower_misses_nothing_from_racing_writers(ledger, location):
+def test_a_follower_misses_nothing_from_racing_writers(store, location):
     def write(seed):
-        with Ledger(location) as own:
+        with Store(location) as own:
             for teaching in teachings(synthetic.stream(40, seed)):
                 with own.database.transaction():
-                    own.teach([teaching])
+                    own.ledger.teach([teaching])
                     time.sleep(seed / 1000)  # so that a later writer would commit first, if it could
 
-    position, seen = ledger.position(), set()
+    position, seen = store.ledger.position(), set()
     writers = [threading.Thread(target=write, args=(seed,)) for seed in (0, 1, 3)]
     for writer in writers:
         writer.start()
-    while any(writer.is_alive() for writer in writers) or position != ledger.position():
-        position, lessons, *_ = ledger.changes(position, 7)
+    while any(writer.is_alive() for writer in writers) or position != store.ledger.position():
+        position, lessons, *_ = store.ledger.changes(position, 7)
         seen.update(lesson.identity for lesson in lessons)
     assert len(seen) == 120
 
 
-def test_a_lease_has_one_holder(ledger, location):
-    with Ledger(location) as other:
+def test_a_lease_has_one_holder(store, location):
+    with Store(location) as other:
         assert other.database.lease("a")
-        assert (ledger.database.lease("a"), ledger.database.lease("b")) == (False, True)
+        assert (store.database.lease("a"), store.database.lease("b")) == (False, True)
     time.sleep(0.2)
-    assert ledger.database.lease("a")
+    assert store.database.lease("a")
 
 
-def contents(ledger):
-    return {
-        table: sorted(ledger.database.rows(f"SELECT * FROM {table}"), key=repr) for table in schema.TABLES
-    }
+def contents(store):
+    return {table: sorted(store.database.rows(f"SELECT * FROM {table}"), key=repr) for table in schema.TABLES}
 
 
-def test_format_1_opens_whole_and_moves_between_databases(ledger):
+def test_format_1_opens_whole_and_moves_between_databases(store):
     """The fixture was written by the release that introduced the format. Never write it again."""
     stored = (mail.ROOT / "tests/stores/format-1.backup").read_bytes()
     with pytest.raises(StoreError, match="damaged"):
-        backup.restore(ledger, io.BytesIO(stored[:-200]), "cut")
-    assert ledger.counts() == (0, 0)
-    backup.restore(ledger, io.BytesIO(stored), "whole")
-    assert follower.refit(ledger, CONFIG).trainer.tables.messages.tolist() == [13, 13]
-    assert all(contents(ledger).values())
-    backup.export(ledger, exported := io.BytesIO())
-    with Ledger(":memory:") as copy:
+        backup.restore(store, io.BytesIO(stored[:-200]), "cut")
+    assert store.ledger.counts() == (0, 0)
+    backup.restore(store, io.BytesIO(stored), "whole")
+    assert follower.refit(store, CONFIG).trainer.tables.messages.tolist() == [13, 13]
+    assert all(contents(store).values())
+    backup.export(store, exported := io.BytesIO())
+    with Store(":memory:") as copy:
         backup.restore(copy, io.BytesIO(exported.getvalue()), "again")
-        assert contents(copy) == contents(ledger)
+        assert contents(copy) == contents(store)
     with pytest.raises(StoreError, match="not empty"):
-        backup.restore(ledger, io.BytesIO(stored), "twice")
+        backup.restore(store, io.BytesIO(stored), "twice")
 
 
 def test_a_format_1_file_opens(site):
@@ -189,12 +188,12 @@ def test_a_format_1_file_opens(site):
     assert site.verdicts([mail.HAM, mail.SPAM]) == ["ham", "spam"]
 
 
-def test_a_newer_store_is_refused_untouched(ledger, location):
-    ledger.database.rows("UPDATE ledger SET format = 99")
-    before = contents(ledger)
+def test_a_newer_store_is_refused_untouched(store, location):
+    store.database.rows("UPDATE ledger SET format = 99")
+    before = contents(store)
     with pytest.raises(StoreError, match="newer release"):
-        Ledger(location)
-    assert contents(ledger) == before
+        Store(location)
+    assert contents(store) == before
 
 
 @pytest.mark.parametrize("waits_for", ["spamd.db-wal", ".spamd.db.model-*"])

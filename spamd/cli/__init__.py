@@ -2,37 +2,34 @@
 
 import gc
 import os
+import pkgutil
 import sys
 from importlib import import_module
 
 import click
 
 from spamd import __version__
+from spamd.cli import commands
 from spamd.errors import SpamdError
 from spamd.text import printable
 
-# A command's module is imported only when it runs, to keep start-up short.
-_COMMANDS = {
-    "running": ("serve", "init", "config", "doctor", "status"),
-    "teaching": ("train", "forget", "history"),
-    "scoring": ("classify", "explain", "filter"),
-    "measuring": ("evaluate", "tune"),
-    "keeping": ("export", "import", "rebuild"),
+_MODULES = {
+    module.name.rstrip("_").replace("_", "-"): f"{commands.__name__}.{module.name}"
+    for module in pkgutil.iter_modules(commands.__path__)
 }
 
 
 class _Commands(click.Group):
+    """A command's module is imported only when it runs, to keep start-up short."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in _COMMANDS.values() for name in names]
+        return sorted(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module, names in _COMMANDS.items():
-            if cmd_name in names:
-                found = vars(import_module(f"spamd.cli.{module}")).values()
-                return next(
-                    item for item in found if isinstance(item, click.Command) and item.name == cmd_name
-                )
-        return None
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = import_module(_MODULES[cmd_name]).command
+        return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

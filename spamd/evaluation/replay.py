@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from spamd.config import Config
 from spamd.config.settings import Kind
-from spamd.learning import follower
-from spamd.learning.training import Prepared
+from spamd.evidence.features import featurize
+from spamd.mailboxes.bulk import Prepared
 from spamd.model.counts import Floats
 from spamd.model.lessons import OPERATOR, Authority
-from spamd.screening import Screener
-from spamd.store.ledger import Ledger, Teaching
+from spamd.pipeline.screening import Screener
+from spamd.store.ledger import NewLesson
 from spamd.store.packing import unpack
-from spamd.tokens.features import featurize
+from spamd.store.store import Store
+from spamd.training import follower
 
 
 class Feedback(NamedTuple):
@@ -41,8 +42,8 @@ def replay(
     """The first kind's verdicts are the ones that users see and correct."""
     configs = [replace(config, allow_senders=(), model=replace(config.model, kind=kind)) for kind in kinds]
     results: list[list[tuple[float, str]]] = [[] for _ in kinds]
-    with Ledger(":memory:") as ledger:
-        model = follower.refit(ledger, config)
+    with Store(":memory:") as store:
+        model = follower.refit(store, config)
         for index, item in enumerate(stream):
             message = unpack(item.packed)
             features = featurize([message], config.authserv_id)[0]
@@ -52,10 +53,10 @@ def replay(
             if (due := index - feedback.delay) >= 0 and (
                 teaching := _feedback(stream[due], results[0][due][1], feedback)
             ):
-                ledger.teach([teaching])
-                current = follower.catch_up(ledger, config, model)
+                store.ledger.teach([teaching])
+                current = follower.catch_up(store, config, model)
                 model = (
-                    current if current and not current.trainer.refit_due else follower.refit(ledger, config)
+                    current if current and not current.trainer.refit_due else follower.refit(store, config)
                 )
             advance(1)
     labels = np.array([item.spam for item in stream], np.bool_)
@@ -67,9 +68,9 @@ def replay(
     ]
 
 
-def _feedback(item: Prepared, verdict: str, feedback: Feedback) -> Teaching | None:
+def _feedback(item: Prepared, verdict: str, feedback: Feedback) -> NewLesson | None:
     selective = feedback.mistakes_only and verdict != "untrained"
     if selective and (verdict == "spam") == item.spam:
         return None
     authority = Authority.CORRECTION if selective else Authority.TRAINING
-    return Teaching(item.identity, item.packed, OPERATOR, item.spam, authority, "replay", "replayed")
+    return NewLesson(item.identity, item.packed, OPERATOR, item.spam, authority, "replay", "replayed")

@@ -9,8 +9,8 @@ from spamd.config.settings import Thresholds
 from spamd.evaluation.charts import Axis, Chart
 from spamd.evaluation.measures import Measures, measure, reliability
 from spamd.evaluation.replay import Scores
-from spamd.learning.training import Prepared
-from spamd.model.evidence import logit, sigmoid
+from spamd.mailboxes.bulk import Prepared
+from spamd.model.votes import logit, sigmoid
 from spamd.store.packing import unpack
 from spamd.text import printable
 

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from spamd.config import Config
 from spamd.errors import FolderError, SpamdError
-from spamd.folders.compression import read_message
-from spamd.learning import training
-from spamd.learning.teaching import open_ledger, packed_extract, store_exists
-from spamd.learning.training import Input, Prepared
 from spamd.mail.message import identity, parse
+from spamd.mailboxes import bulk
+from spamd.mailboxes.bulk import Input, Prepared
+from spamd.mailboxes.compression import read_message
 from spamd.parallel import cores
+from spamd.store.opening import open_store, store_exists
+from spamd.training.teaching import packed_extract
 
 
 def from_index(index: Path) -> list[Prepared]:
@@ -31,7 +32,7 @@ def from_index(index: Path) -> list[Prepared]:
 
 
 def from_folders(inputs: Sequence[Input], config: Config) -> list[Prepared]:
-    batches = (batch for source in inputs for batch in training.prepared(source, config, cores()))
+    batches = (batch for source in inputs for batch in bulk.prepared(source, config, cores()))
     return _interleaved([item for batch in batches for item in batch if isinstance(item, Prepared)])
 
 
@@ -40,11 +41,14 @@ def from_ledger(config: Config) -> list[Prepared]:
         raise SpamdError(
             f"there is no store at {config.store}; train first, or give --index or --ham and --spam"
         )
-    with open_ledger(config) as ledger, ledger.database.transaction(write=False):
-        _, lessons = ledger.lessons()
-        packed = ledger.packed(lesson.message for lesson in lessons)
+    with open_store(config) as store, store.database.transaction(write=False):
+        _, taught_messages = store.ledger.taught_messages()
+        packed = store.ledger.packed(taught.message for taught in taught_messages)
     return _interleaved(
-        [Prepared(f"#{message}", key, packed[message], claims[0].spam) for message, key, claims in lessons]
+        [
+            Prepared(f"#{message}", key, packed[message], lessons[0].spam)
+            for message, key, lessons in taught_messages
+        ]
     )
 
 

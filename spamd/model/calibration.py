@@ -7,10 +7,10 @@ way, so their odds add. Keeping them apart costs clean mail far less than mixing
 
 import numpy as np
 
+from spamd.evidence.fields import Field
 from spamd.model import tables as column
 from spamd.model.counts import Floats
 from spamd.model.tables import EVIDENCE
-from spamd.tokens.fields import Field
 
 HAM, SPAM, PADDED, _CORRECTIONS = range(4)
 PADDED_SHARE = 0.25  # of spam gets a padded copy

@@ -22,7 +22,7 @@ class Authority(IntEnum):
         return self in (Authority.TRAINING, Authority.CORRECTION)
 
 
-class Claim(NamedTuple):
+class Lesson(NamedTuple):
     """One owner's label for a message."""
 
     owner: str
@@ -35,14 +35,14 @@ class Claim(NamedTuple):
         return self.authority.is_deliberate, self.seq
 
 
-class Lesson(NamedTuple):
+class TaughtMessage(NamedTuple):
     message: int  # the ledger's number for it
     identity: bytes
-    claims: tuple[Claim, ...]  # one per owner, strongest first
+    lessons: tuple[Lesson, ...]  # one per owner, strongest first
 
-    def by(self, claim: Claim) -> "Lesson":
-        """With that claim alone."""
-        return self if len(self.claims) == 1 else self._replace(claims=(claim,))
+    def by(self, lesson: Lesson) -> "TaughtMessage":
+        """With that lesson alone."""
+        return self if len(self.lessons) == 1 else self._replace(lessons=(lesson,))
 
 
 class Allowances:
@@ -65,10 +65,10 @@ class Allowances:
         alone = len(self.taken) <= (OPERATOR in self.taken) + (owner in self.taken)
         return alone and self.taken[owner] >= self.taken[OPERATOR]
 
-    def admit(self, claim: Claim, surprise: float, total: int) -> bool:
-        owner = claim.owner
+    def admit(self, lesson: Lesson, surprise: float, total: int) -> bool:
+        owner = lesson.owner
         # If only flagged mail came back, all that live mail has in common would be learned as spam.
-        if claim.authority == Authority.ECHO and not self.echoes_left:
+        if lesson.authority == Authority.ECHO and not self.echoes_left:
             return False
         if not self.speaks_for_site(owner):
             own = self.taken[owner]
@@ -77,8 +77,8 @@ class Allowances:
                 return False
             self.spent[owner] = spent
         self.taken[owner] += 1
-        if claim.authority == Authority.ECHO:
+        if lesson.authority == Authority.ECHO:
             self.echoes_left -= 1
-        elif claim.authority == Authority.INFERENCE and not claim.spam:
+        elif lesson.authority == Authority.INFERENCE and not lesson.spam:
             self.echoes_left += _ECHOES_PER_HAM
         return True

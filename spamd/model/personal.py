@@ -9,12 +9,12 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
-from spamd.model import evidence
+from spamd.evidence.features import Features
+from spamd.evidence.fields import Field
+from spamd.evidence.hashing import HASH_BITS
+from spamd.model import votes
 from spamd.model.counts import Floats
 from spamd.model.tables import HAM, SPAM, Tables
-from spamd.tokens.features import Features
-from spamd.tokens.fields import Field
-from spamd.tokens.hashing import HASH_BITS
 
 EVERYONE = 0
 
@@ -56,7 +56,7 @@ def _view(tables: Tables, user: int, message: Features) -> tuple[NDArray[np.uint
     keys = message.field(Field.PAIRS, Field.FORM)
     where = (keys ^ np.uint32(user)) & np.uint32(len(tables.personal_users) - 1)
     own = tables.personal_users.take(where) == user >> 16
-    rows = evidence.lookup(tables, keys)
+    rows = votes.lookup(tables, keys)
     # Tokens that most mail has would carry the lesson over to unrelated mail.
     rarity = np.log((tables.messages.sum() + 2) / (rows[:, HAM] + rows[:, SPAM] + 1))
     values = np.clip(rarity, 0, _MOST_RARITY) ** 2 / _MOST_RARITY**2

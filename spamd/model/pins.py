@@ -6,11 +6,11 @@ much of their texts is the same.
 
 import numpy as np
 
+from spamd.evidence.features import Features
+from spamd.evidence.fields import Field
+from spamd.evidence.hashing import HASH_MASK, Keys
 from spamd.model.personal import EVERYONE
 from spamd.model.tables import SKETCH, Tables
-from spamd.tokens.features import Features
-from spamd.tokens.fields import Field
-from spamd.tokens.hashing import HASH_MASK, Keys
 
 _FEWEST_KEYS = 8
 _ALIKE_FROM_SAME_SENDER = 0.5

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spamd.model import calibration, evidence, personal
+from spamd.evidence.features import Features
+from spamd.evidence.fields import Field
+from spamd.evidence.hashing import HASH_BITS, Keys
+from spamd.model import calibration, personal, votes
 from spamd.model import tables as column
 from spamd.model.counts import Counts, Floats, Likelihoods
 from spamd.model.tables import HAM, SPAM, WEIGHT, Tables
-from spamd.tokens.features import Features
-from spamd.tokens.fields import Field
-from spamd.tokens.hashing import HASH_BITS, Keys
 
 PRIOR = "prior"
 
@@ -28,7 +28,7 @@ class Calibrated:
         self._tables = tables
 
     def log_odds(self, messages: Sequence[Features]) -> list[float]:
-        scores = calibration.log_odds(self._tables.calibration, evidence.gather(self._tables, messages))
+        scores = calibration.log_odds(self._tables.calibration, votes.gather(self._tables, messages))
         return list(scores.tolist())
 
     def personal_shift(self, user: int, message: Features) -> float:
@@ -37,15 +37,15 @@ class Calibrated:
     def breakdown(self, message: Features) -> Breakdown:
         tables, weights = self._tables, self._tables.calibration[0]
         rows, fields, sizes = (
-            evidence.lookup(tables, message.keys),
+            votes.lookup(tables, message.keys),
             message.keys >> HASH_BITS,
             np.diff(message.bounds),
         )
-        per_vote = weights[: len(Field)] / (sizes + evidence.NEUTRAL_TOKENS)
-        per_margin = np.where(evidence.IS_TEXT, weights[column.TEXT_MARGIN], weights[column.OTHER_MARGIN])
+        per_vote = weights[: len(Field)] / (sizes + votes.NEUTRAL_TOKENS)
+        per_margin = np.where(votes.IS_TEXT, weights[column.TEXT_MARGIN], weights[column.OTHER_MARGIN])
         per_margin /= np.sqrt(np.maximum(sizes, 1))
         contributions = (
-            evidence.log_ratios(tables, rows) * per_vote[fields] + rows[:, WEIGHT] * per_margin[fields]
+            votes.log_ratios(tables, rows) * per_vote[fields] + rows[:, WEIGHT] * per_margin[fields]
         )
         shares = {PRIOR: float(weights[column.BIAS]), **_by_field(message.keys, contributions)}
         shares["signs of padding"] = self.log_odds([message])[0] - sum(shares.values())
@@ -70,7 +70,7 @@ class Textbook:
         keys, terms = self._terms(message)
         shares = {PRIOR + " and absent words" * self._bernoulli: self._baseline(), **_by_field(keys, terms)}
         distinct, inverse = np.unique(keys, return_inverse=True)
-        counts = self._tables.containing[:, evidence.word_slots(self._tables, distinct)].T
+        counts = self._tables.containing[:, votes.word_slots(self._tables, distinct)].T
         return Breakdown(shares, distinct, np.bincount(inverse, terms).astype(np.float64), counts)
 
     def _likelihoods(self) -> Likelihoods:
@@ -88,7 +88,7 @@ class Textbook:
         return float(spam - ham + absent[SPAM] - absent[HAM])
 
     def _terms(self, message: Features) -> tuple[Keys, Floats]:
-        keys, slots = message.words, evidence.word_slots(self._tables, message.words)
+        keys, slots = message.words, votes.word_slots(self._tables, message.words)
         if self._bernoulli:
             slots, first = np.unique(slots, return_index=True)
             keys, terms = keys[first], self._likelihoods().bernoulli(slots)

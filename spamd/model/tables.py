@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spamd.tokens.fields import Field
+from spamd.evidence.fields import Field
 
 DEFAULT_SLOTS = 1 << 22
 # Columns of Tables.rows. One lookup fetches all four.

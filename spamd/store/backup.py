@@ -13,27 +13,27 @@ import msgspec
 from spamd.errors import StoreError
 from spamd.store import schema
 from spamd.store.database import Database, Row
-from spamd.store.ledger import Ledger
+from spamd.store.store import Store
 
 _PAGE = 1000
 _KEY_COLUMNS = {"copies": 2, "whereabouts": 2}  # how many leading columns make the key, if not one
 
 
-def export(ledger: Ledger, target: IO[bytes]) -> None:
+def export(store: Store, target: IO[bytes]) -> None:
     """Consistent, even while the store is being written."""
-    with ledger.database.transaction(write=False), gzip.GzipFile("", "wb", 1, target) as file:
+    with store.database.transaction(write=False), gzip.GzipFile("", "wb", 1, target) as file:
         file.write(msgspec.json.encode({"spamd": "backup", "format": schema.FORMAT}) + b"\n")
         for table in schema.TABLES:
-            for row in _rows(ledger.database, table):
+            for row in _rows(store.database, table):
                 file.write(msgspec.json.encode([table, *row]) + b"\n")
 
 
-def restore(ledger: Ledger, source: IO[bytes], name: str) -> None:
+def restore(store: Store, source: IO[bytes], name: str) -> None:
     """All or nothing, and only into a store that has learned nothing."""
-    database = ledger.database
+    database = store.database
     try:
         with database.transaction(), gzip.GzipFile(fileobj=source) as file:
-            if ledger.position().seq:
+            if store.ledger.position().seq:
                 raise StoreError(f"store {database.name} is not empty; import into a new one")
             header = msgspec.json.decode(file.readline(1000), type=dict)
             if header != {"spamd": "backup", "format": schema.FORMAT}:

@@ -11,12 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from spamd.errors import StoreError
-from spamd.model.lessons import Authority, Claim, Lesson
-from spamd.store import schema
-from spamd.store.database import Row, connect
+from spamd.model.lessons import Authority, Lesson, TaughtMessage
+from spamd.store.database import Database, Row
 
 LATELY = 7 * 24 * 3600
 
@@ -32,7 +30,7 @@ class Outcome(StrEnum):
     KNOWN = "already known"
 
 
-class Teaching(NamedTuple):
+class NewLesson(NamedTuple):
     identity: bytes
     packed: bytes  # the extract
     owner: str
@@ -75,7 +73,7 @@ class Position(NamedTuple):
 
 class Changes(NamedTuple):
     position: Position
-    lessons: list[Lesson]
+    lessons: list[TaughtMessage]
     forgotten: int
     expired: int
 
@@ -86,24 +84,10 @@ def storable(text: str) -> str:
 
 
 class Ledger:
-    def __init__(self, location: str) -> None:
-        self.database = connect(location)
-        try:
-            schema.prepare(self.database)
-        except StoreError:
-            self.close()
-            raise
+    def __init__(self, database: Database) -> None:
+        self.database = database
 
-    def close(self) -> None:
-        self.database.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def teach(self, teachings: Sequence[Teaching]) -> list[Outcome]:
+    def teach(self, teachings: Sequence[NewLesson]) -> list[Outcome]:
         """Record claims, in one transaction. Relabelling a message on purpose is a correction."""
         database, now = self.database, time.time()
         outcomes, events, extracts, changed = [], [], [], {}
@@ -114,7 +98,7 @@ class Ledger:
             for identity, packed, owner, spam, authority, source, reason in teachings:
                 message = ids.setdefault(identity, seq + 1)
                 standing = claims[message]
-                if not _adds_something(standing, Claim(owner, spam, authority, seq + 1)):
+                if not _adds_something(standing, Lesson(owner, spam, authority, seq + 1)):
                     outcomes.append(Outcome.KNOWN)
                     continue
                 if not standing:
@@ -126,7 +110,7 @@ class Ledger:
                     authority = Authority.CORRECTION
                 outcomes.append(Outcome.RELABELLED if relabels else Outcome.KNOWN if own else Outcome.LEARNED)
                 seq += 1
-                standing.append(Claim(owner, spam, authority, seq))
+                standing.append(Lesson(owner, spam, authority, seq))
                 action = "relabel" if relabels else "learn"
                 events.append(
                     Event(
@@ -228,13 +212,13 @@ class Ledger:
         query = "SELECT id, head, coalesce((SELECT time FROM events WHERE seq = head), 0) FROM ledger"
         return Position(*self.database.rows(query)[0])
 
-    def lessons(self) -> tuple[Position, list[Lesson]]:
+    def taught_messages(self) -> tuple[Position, list[TaughtMessage]]:
         """Everything that stands, in the order it was first taught."""
         query = (
             f"SELECT message, identity, {_CLAIM} FROM events JOIN messages ON id = message"
             " WHERE standing = 1 AND message >= ? AND message < ? ORDER BY message"
         )
-        found: list[Lesson] = []
+        found: list[TaughtMessage] = []
         with self.database.transaction(write=False):
             position = self.position()
             start = self.database.value("SELECT min(id) FROM messages")
@@ -260,7 +244,7 @@ class Ledger:
                 {message for _, _, action, message in events if action != "expire"},
             )
         actions = [action for _, _, action, _ in events]
-        lessons = sorted(_lessons(rows), key=lambda lesson: max(claim.seq for claim in lesson.claims))
+        lessons = sorted(_lessons(rows), key=lambda lesson: max(claim.seq for claim in lesson.lessons))
         position = Position(ledger, *events[-1][:2]) if events else since
         return Changes(position, lessons, actions.count("forget"), actions.count("expire"))
 
@@ -275,7 +259,7 @@ class Ledger:
         )
         return {identity: message for identity, message in rows}
 
-    def _claims(self, messages: Iterable[int]) -> defaultdict[int, list[Claim]]:
+    def _claims(self, messages: Iterable[int]) -> defaultdict[int, list[Lesson]]:
         claims = defaultdict(list)
         query = f"SELECT message, {_CLAIM} FROM events WHERE standing = 1 AND message IN ({{}})"
         for row in self.database.rows_in(query, messages):
@@ -309,7 +293,7 @@ class Ledger:
             database.rows("UPDATE ledger SET compacted = ? WHERE compacted < ?", horizon, horizon)
 
 
-def _adds_something(standing: list[Claim], new: Claim) -> bool:
+def _adds_something(standing: list[Lesson], new: Lesson) -> bool:
     own = [claim for claim in standing if claim.owner == new.owner]
     if not own:
         return True
@@ -320,23 +304,23 @@ def _adds_something(standing: list[Claim], new: Claim) -> bool:
     return new.spam != current.spam or new.rank[0] > current.rank[0] or overruled
 
 
-def _strongest(claims: list[Claim]) -> Claim:
+def _strongest(claims: list[Lesson]) -> Lesson:
     return max(claims, key=lambda claim: claim.rank)
 
 
-def _summary(claims: list[Claim]) -> tuple[int, int]:
+def _summary(claims: list[Lesson]) -> tuple[int, int]:
     strongest = _strongest(claims)
     return int(strongest.spam), int(strongest.authority.is_deliberate)
 
 
-def _claim(row: Row) -> Claim:
+def _claim(row: Row) -> Lesson:
     owner, spam, authority, seq = row[-4:]
-    return Claim(sys.intern(owner), bool(spam), _AUTHORITIES[authority], seq)
+    return Lesson(sys.intern(owner), bool(spam), _AUTHORITIES[authority], seq)
 
 
-def _lessons(rows: list[Row]) -> Iterator[Lesson]:
+def _lessons(rows: list[Row]) -> Iterator[TaughtMessage]:
     for (message, identity), group in groupby(rows, itemgetter(0, 1)):
-        by_owner: dict[str, Claim] = {}
+        by_owner: dict[str, Lesson] = {}
         for claim in sorted(map(_claim, group), key=lambda claim: claim.rank, reverse=True):
             by_owner.setdefault(claim.owner, claim)
-        yield Lesson(message, identity, tuple(by_owner.values()))
+        yield TaughtMessage(message, identity, tuple(by_owner.values()))

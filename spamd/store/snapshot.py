@@ -14,11 +14,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from spamd.evidence.fields import TOKENIZER_VERSION
 from spamd.model.tables import Tables
 from spamd.model.trainer import Trainer
 from spamd.store import files
 from spamd.store.ledger import Position
-from spamd.tokens.fields import TOKENIZER_VERSION
 
 FORMAT = 1
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from spamd import Filter
-from spamd.tokens.fields import Field
+from spamd.evidence.fields import Field
 from tests.golden.messages import LESSONS, MESSAGES
 from tests.support.models import features_of
 from tests.support.site import Site

@@ -18,7 +18,8 @@ def _multipart(kind, *parts):
 def _base64(text, charset):
     encoded = base64.encodebytes(text.encode(charset)).decode()
     return (
-        f"{_HEAD}Content-Type: text/plain; charset={charset}\nContent-Transfer-Encoding: base64\n\n{encoded}"
+        f"{_HEAD}Content-Type: text/plain; charset={charset}\n"
+        + f"Content-Transfer-Encoding: base64\n\n{encoded}"
     )
 
 
@@ -29,8 +30,12 @@ _WRITTEN = {
     "plain pitch": f"{_HEAD}\n{_PITCH}\n",
     "crlf": f"{_HEAD}\n{_NOTE}\n".replace("\n", "\r\n"),
     "mbox quoting": f"From a@b Thu Jan  1 00:00:00 2026\n{_HEAD}\n{_NOTE}\n>From the harbour\n",
-    "encoded subject": "From: a@ferry.example\nSubject: =?utf-8?q?F=C3=A4hre?= =?iso-8859-1?b?5Q==?=\n\nHej\n",
-    "quoted-printable": f"{_HEAD}Content-Transfer-Encoding: quoted-printable\n\nCaf=C3=A9 on the up=\nper deck\n",
+    "encoded subject": (
+        "From: a@ferry.example\nSubject: =?utf-8?q?F=C3=A4hre?= =?iso-8859-1?b?5Q==?=\n\nHej\n"
+    ),
+    "quoted-printable": (
+        _HEAD + "Content-Transfer-Encoding: quoted-printable\n\nCaf=C3=A9 on the up=\nper deck\n"
+    ),
     "cyrillic": _base64("Паром отходит в восемь утра", "koi8-r"),
     "japanese": _base64("フェリーは朝八時に出発します", "shift_jis"),
     "look-alike letters": f"{_HEAD}\nСlаim yоur саsh рrizе nоw\n",
@@ -49,7 +54,9 @@ _WRITTEN = {
         "Received: from out.ferry.example (out.ferry.example [192.0.2.4])\n\tby mx.example.org with ESMTP"
         f" id 1; Thu, 1 Jan 2026 00:00:00 +0000\n{_HEAD}\n{_NOTE}\n"
     ),
-    "authenticated": f"Authentication-Results: mx.example.org; dkim=pass header.d=ferry.example\n{_HEAD}\n{_NOTE}\n",
+    "authenticated": (
+        f"Authentication-Results: mx.example.org; dkim=pass header.d=ferry.example\n{_HEAD}\n{_NOTE}\n"
+    ),
     "list": f"List-Id: <crew.ferry.example>\nReply-To: crew@ferry.example\n{_HEAD}\n{_NOTE}\n",
     "forged verdict": f"X-Spam-Flag: NO\nX-Spam-Status: No\n{_HEAD}\n{_PITCH}\n",
 }

@@ -3,15 +3,16 @@
 import numpy as np
 
 from spamd.config import Config
-from spamd.learning import follower
-from spamd.learning.teaching import packed_extract
-from spamd.learning.training import Prepared
+from spamd.evidence.features import featurize
 from spamd.mail.extract import extract
 from spamd.mail.message import identity, parse
+from spamd.mailboxes.bulk import Prepared
 from spamd.model.lessons import Authority
-from spamd.screening import Screener
-from spamd.store.ledger import Ledger, Teaching
-from spamd.tokens.features import featurize
+from spamd.pipeline.screening import Screener
+from spamd.store.ledger import NewLesson
+from spamd.store.store import Store
+from spamd.training import follower
+from spamd.training.teaching import packed_extract
 
 
 def features_of(messages):
@@ -26,26 +27,26 @@ def prepared(stream):
 
 def teachings(stream, owner="", authority=Authority.TRAINING, source="test"):
     return [
-        Teaching(item.identity, item.packed, owner, item.spam, authority, source, "test")
+        NewLesson(item.identity, item.packed, owner, item.spam, authority, source, "test")
         for item in prepared(stream)
     ]
 
 
 class Model:
     def __init__(self, stream=(), config=None):
-        self.config, self.ledger = config or Config(), Ledger(":memory:")
-        self.ledger.teach(teachings(stream))
+        self.config, self.store = config or Config(), Store(":memory:")
+        self.store.ledger.teach(teachings(stream))
         self.refit()
 
     def refit(self):
-        self.fitted = follower.refit(self.ledger, self.config)
+        self.fitted = follower.refit(self.store, self.config)
         return self
 
     def correct(self, stream, owner="", authority=Authority.CORRECTION):
         """One at a time, and without a refit."""
         for teaching in teachings(stream, owner, authority):
-            self.ledger.teach([teaching])
-            self.fitted = follower.catch_up(self.ledger, self.config, self.fitted)
+            self.store.ledger.teach([teaching])
+            self.fitted = follower.catch_up(self.store, self.config, self.fitted)
         return self
 
     @property

@@ -1,0 +1,215 @@
+"""The figures in docs/model.md: python -m benchmarks.accuracy [SECTION...]"""
+
+import html
+import random
+import sys
+from email.message import EmailMessage
+from unittest.mock import patch
+
+import numpy as np
+
+from spamd.config import Config
+from spamd.evaluation import tuning
+from spamd.evaluation.measures import measure, one_minus_roca
+from spamd.evaluation.replay import Feedback, replay
+from spamd.mail.extract import extract
+from spamd.mail.message import parse
+from spamd.model.lessons import Authority
+from spamd.parallel import cores, spread
+from tests.support import mail
+from tests.support.models import Model, prepared, teachings
+
+STREAMS = ("spamassassin", "enron1", "enron4")
+
+
+def brief(scores):
+    found = measure(scores)
+    return (
+        f"{found.one_minus_roca_percent:.3f}, {found.calibration_error:.3f}, "
+        f"{found.ham_lost} / {found.spam_missed}"
+    )
+
+
+def halves(stream):
+    """Alternate messages, so that both halves have the same mix."""
+    return stream[::2], stream[1::2]
+
+
+def replays(stream):
+    """1-ROCA %, calibration error, ham lost / spam missed"""
+    items = prepared(stream)
+    runs = replay(items, Config(), ["calibrated", "multinomial", "bernoulli"], Feedback())
+    for run in runs:
+        yield run.kind, brief(run)
+    found = measure(runs[0])
+    yield "95% interval", "{:.3f} to {:.3f}".format(*found.one_minus_roca_interval)
+    yield (
+        "spam missed at 0.1% and 1% ham lost",
+        "{:.1f}%, {:.1f}%".format(*found.spam_missed_percent_at_ham_lost.values()),
+    )
+    for rate in (0.001, 0.01):
+        later = tuning.held_out(*tuning.usable(runs[0]), rate)
+        yield (
+            f"tuned early for {rate:.1%}: later ham lost, spam missed",
+            f"{later.ham_lost / later.ham:.2%} ({later.ham_lost}), {later.spam_missed / later.spam:.1%}",
+        )
+
+
+def feedback(stream):
+    """1-ROCA %, calibration error, ham lost / spam missed"""
+    items = prepared(stream)
+    for name, kind in (
+        ("100 messages late", Feedback(delay=100)),
+        ("mistakes only", Feedback(mistakes_only=True)),
+    ):
+        yield name, brief(replay(items, Config(), ["calibrated"], kind)[0])
+
+
+def early(stream):
+    """1-ROCA %, ham lost, spam missed: means of five draws, half of each class"""
+    lessons, test = halves(stream)
+    test, results = test[::3], {}
+    spam = np.array([label for label, _ in test])
+    for count in (20, 50, 200):
+        for seed in range(5):
+            rng = random.Random(seed)
+            drawn = [
+                pair
+                for label in (False, True)
+                for pair in rng.sample(sorted({p for p in lessons if p[0] == label}), count // 2)
+            ]
+            verdicts = Model(drawn).verdicts([raw for _, raw in test])
+            if verdicts[0].log_odds is not None:  # unless two of the twenty were one message
+                flagged, area = (
+                    np.array([v.is_spam for v in verdicts]),
+                    one_minus_roca(spam, np.array([v.log_odds for v in verdicts]))[0],
+                )
+                results.setdefault(count, []).append([area, flagged[~spam].mean(), 1 - flagged[spam].mean()])
+        yield f"{count} learned", "{:.2f}, {:.1f}%, {:.0f}%".format(*100 * np.mean(results[count], axis=0))
+
+
+def strains(stream):
+    """ham lost / spam missed, of the half that was not learned"""
+    lessons, test = halves(stream)
+    ham, spam = ([pair for pair in lessons if pair[0] == label] for label in (False, True))
+    yield "of", f"{sum(not label for label, _ in test)} / {sum(label for label, _ in test)}"
+
+    def thinned(group, count):
+        return random.Random(0).sample(group, min(count, len(group)))
+
+    for name, chosen in {
+        "mixed": lessons,
+        "all ham, then all spam": ham + spam,
+        "ten spam per ham": thinned(ham, len(spam) // 10) + spam,
+        "ten ham per spam": ham + thinned(spam, len(ham) // 10),
+    }.items():
+        yield name, "{} / {}".format(*Model(chosen).mistakes(test))
+
+
+def corrections(stream):
+    """after one correction at a time"""
+    lessons, test = halves(stream)
+    model = Model(lessons)
+    wrong = [
+        pair
+        for pair, label in zip(test, model.labels([raw for _, raw in test]), strict=True)
+        if (label == "spam") != pair[0] and pair not in lessons
+    ]
+    stuck = 0
+    for spam, raw in wrong:
+        near_copy = raw.replace(b"Subject: ", b"Subject: again ", 1) + b"\nref 81734 kqzv\n"
+        stuck += model.correct([(spam, raw)]).labels([raw, near_copy]) == ["spam" if spam else "ham"] * 2
+    yield "mistakes that flip, with a near copy", f"{stuck} of {len(wrong)}"
+    model, pinned, added = Model(lessons), [], []
+    for spam, raw in random.Random(0).sample(test, 8):
+        others = [pair for pair in test if pair[1] != raw]
+        misled = Model(lessons).correct([(not spam, raw)])
+        verdicts = misled.verdicts([other for _, other in others])
+        unlike = [pair for pair, verdict in zip(others, verdicts, strict=True) if verdict.reason is None]
+        pinned.append(len(others) - len(unlike))
+        added.append(sum(misled.mistakes(unlike)) - sum(model.mistakes(unlike)))
+    yield "near copies that follow a wrong label: mean, worst of 8", f"{np.mean(pinned):.1f}, {max(pinned)}"
+    yield "other mistakes that it adds", f"{np.mean(added):.1f}, {max(added)}"
+    lies = [(not spam, raw) for spam, raw in test[:1000]]
+    before = model.mistakes(test[1000:])
+    model.store.ledger.teach(teachings(lies, "mallory", Authority.CORRECTION))
+    yield (
+        "ham lost / spam missed, before and after a user's 1,000 lies",
+        "{} / {}, {} / {}".format(*before, *model.refit().mistakes(test[1000:])),
+    )
+
+
+def rewritten(raw, text=None, page=None):
+    """The same headers over a new body."""
+    body = EmailMessage()
+    if text is not None:
+        body.set_content(text)
+    if page is not None:
+        (body.set_content if text is None else body.add_alternative)(page, subtype="html")
+    kept = [
+        b"%s:%s\n" % field for field in parse(raw).fields if not field[0].startswith((b"content-", b"mime-"))
+    ]
+    return b"".join(kept) + body.as_bytes()
+
+
+def disguises(stream):
+    """share of spam with a ham verdict"""
+    lessons, test = halves(stream)
+    model, rng = Model(lessons), random.Random(0)
+    innocent = " ".join(extract(parse(raw)).text for spam, raw in lessons if not spam).split()
+    spams = [(raw, extract(parse(raw)).text) for spam, raw in test if spam]
+
+    def words(count):
+        start = rng.randrange(len(innocent) - count)
+        return " ".join(innocent[start : start + count])
+
+    def woven(text):
+        own = text.split()
+        step = len(own) // 30 + 1
+        return " ".join(f"{' '.join(own[at * step : (at + 1) * step])} {words(10)}" for at in range(30))
+
+    for name, disguise in {
+        "none, as plain text": lambda text: {"text": text},
+        "invisible characters": lambda text: {"text": "\u200b".join(text)},
+        "look-alike letters": lambda text: {"text": text.translate(str.maketrans("aeopc", "аеорс"))},
+        "none, as HTML": lambda text: {"page": f"<p>{html.escape(text)}"},
+        "300 ham words hidden in HTML": lambda text: {
+            "page": f"<p style='color:#fff'>{html.escape(words(300))}</p><p>{html.escape(text)}"
+        },
+        "a harmless text part": lambda text: {"text": words(300), "page": f"<p>{html.escape(text)}"},
+        "300 ham words after": lambda text: {"text": f"{text} {words(300)}"},
+        "1,000 ham words after": lambda text: {"text": f"{text} {words(1000)}"},
+        "300 ham words before": lambda text: {"text": f"{words(300)} {text}"},
+        "3,000 ham words before": lambda text: {"text": f"{words(3000)} {text}"},
+        "300 ham words woven in": lambda text: {"text": woven(text)},
+        "300 ham words at random": lambda text: {"text": f"{text} {' '.join(rng.sample(innocent, 300))}"},
+    }.items():
+        labels = model.labels([rewritten(raw, **disguise(text)) for raw, text in spams[:600]])
+        yield name, f"{labels.count('ham') / len(labels):.1%}"
+
+
+def unguarded(stream):
+    """without the padding detector"""
+    with patch("spamd.model.calibration.PADDED_SHARE", 0):
+        yield "clean mail", brief(replay(prepared(stream), Config(), ["calibrated"], Feedback())[0])
+        yield from (row for row in disguises(stream) if row[0] == "300 ham words after")
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (replays, feedback, early, strains, corrections, disguises, unguarded)
+}
+
+
+def main(names):
+    jobs = [(name, stream) for name in names for stream in STREAMS]
+    results = spread(lambda job: dict(SECTIONS[job[0]](mail.public_stream(job[1]))), jobs, cores())
+    for name in names:
+        columns = [next(results) for _ in STREAMS]
+        print(f"\n| {SECTIONS[name].__doc__} | {' | '.join(STREAMS)} |\n|---|---|---|---|")
+        for row in columns[0]:
+            print(f"| {row} | {' | '.join(column[row] for column in columns)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(SECTIONS))

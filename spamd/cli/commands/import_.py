@@ -1,0 +1,26 @@
+"""spamd import"""
+
+import click
+
+from spamd.cli import common
+from spamd.cli.common import say
+from spamd.cli.model import rebuild_model
+from spamd.config import load
+from spamd.store import backup
+from spamd.store.opening import open_store
+
+
+@click.command("import")
+@common.config_option
+@click.argument("file", default="-")
+def command(config_file: str | None, file: str) -> None:
+    """Fill a new store from a backup in FILE or stdin."""
+    config = load(config_file)
+    with click.open_file(file, "rb") as source, open_store(config) as store:
+        backup.restore(store, source, file)
+        rebuild_model(store, config)
+        say(
+            "imported {} ham and {} spam into store {}".format(
+                *store.ledger.counts(), common.store_name(config)
+            )
+        )

@@ -1,0 +1,1 @@
+"""Processes, signals, logs and metrics."""

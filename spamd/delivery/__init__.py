@@ -1,0 +1,1 @@
+"""Hands mail on: to the next hop, or into a Maildir."""

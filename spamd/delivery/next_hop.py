@@ -1,0 +1,261 @@
+"""A small SMTP and LMTP client that sends commands as they are given, one at a time.
+
+Whatever is not a clear answer to the command just sent raises NextHopError and ends the
+connection, so the sender is told to try again.
+"""
+
+import asyncio
+import base64
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol, cast
+
+from spamd.config import Config
+from spamd.config.endpoints import Endpoint
+from spamd.delivery.replies import Reply, ReplyReader, stuffed
+from spamd.delivery.tls import Security
+from spamd.errors import ProtocolError
+from spamd.pipeline.spool import CHUNK, give_way
+
+_MAX_UNREAD_REPLIES = 2000
+_BUSY_CLIENTS = 4
+_SPARE_SECONDS = 0.1
+
+
+class NextHopError(Exception):
+    pass
+
+
+class Outgoing(NamedTuple):
+    chunks: Iterable[bytes]
+    sender: str
+    recipients: Sequence[str]
+    is_spam: bool
+    abandoned: Callable[[], bool]  # the sender has hung up, and will send the message again
+
+
+class Destination(Protocol):
+    extensions: dict[bytes, bytes]
+
+    @property
+    def is_open(self) -> bool: ...
+
+    async def ask(self, command: bytes) -> Reply: ...
+
+    def send(self, message: Outgoing) -> AsyncIterator[Reply]:
+        """A reply for each recipient."""
+
+    def close(self) -> None: ...
+
+
+class NextHop(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.extensions: dict[bytes, bytes] = {}
+        self._endpoint, self._timeout = endpoint, timeout
+        self._reader = ReplyReader()
+        self._replies: deque[Reply] = deque()
+        self._news: asyncio.Future[None] | None = None
+        self._failure: str | None = "not connected"
+        self._paused = self._in_data = False
+
+    @classmethod
+    async def connect(
+        cls, endpoint: Endpoint, config: Config, security: Security, hostname: str
+    ) -> "NextHop":
+        hop, loop = cls(endpoint, config.next_hop.timeout), asyncio.get_running_loop()
+        implicit_tls = security.context if endpoint.protocol == "smtps" else None
+        with hop._guarded():
+            async with asyncio.timeout(config.next_hop.timeout):
+                if endpoint.path:
+                    await loop.create_unix_connection(lambda: hop, endpoint.path)
+                else:
+                    await loop.create_connection(lambda: hop, endpoint.host, endpoint.port, ssl=implicit_tls)
+            _expect(220, await hop._reply(), "the greeting")
+            await hop._introduce(hostname)
+            if security.context and not implicit_tls:
+                _expect(220, await hop._exchange(b"STARTTLS"), "STARTTLS")
+                hop._check_silence()
+                secured = await loop.start_tls(
+                    hop._transport, hop, security.context, server_hostname=endpoint.host or "localhost"
+                )
+                hop._transport = cast(asyncio.Transport, secured)
+                await hop._introduce(hostname)
+            if config.next_hop.user:
+                await hop._log_in(config.next_hop.user, security.password or "")
+        return hop
+
+    @property
+    def is_open(self) -> bool:
+        return self._failure is None and not self._replies
+
+    async def ask(self, command: bytes) -> Reply:
+        with self._guarded():
+            reply = await self._exchange(command)
+            if reply.code // 100 == 3:
+                raise ProtocolError(f"unexpected reply {reply}")
+            return reply
+
+    async def send(self, message: Outgoing) -> AsyncIterator[Reply]:
+        with self._guarded():
+            reply = await self._exchange(b"DATA")
+            if sent := reply.code < 400:
+                _expect(354, reply, "DATA")
+                await self._transmit(message)
+            else:
+                self.close()  # its transaction is in no defined state
+            for index in range(len(message.recipients)):
+                if sent and (index == 0 or self._endpoint.protocol == "lmtp"):
+                    reply, self._in_data = await self._reply(), False
+                    if reply.code < 400:
+                        _expect(250, reply, "the message")
+                yield reply
+
+    def close(self) -> None:
+        if self._failure is None:
+            self._failure = "closed"
+            if self._in_data or self._paused:
+                self._transport.abort()  # without the final dot, it discards what it has
+            elif not self._transport.is_closing():
+                self._transport.write(b"QUIT\r\n")
+                self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport, self._failure = cast(asyncio.Transport, transport), None
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._replies.extend(self._reader.feed(data))
+            if len(self._replies) > _MAX_UNREAD_REPLIES:
+                raise ProtocolError("a flood of replies")
+        except ProtocolError as error:
+            self._give_up(str(error))
+        self._wake()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._failure = self._failure or str(exc or "it closed the connection")
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self._wake()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError | ProtocolError):
+                raise NextHopError(f"{self._endpoint}: {str(error) or 'no answer in time'}") from error
+            raise
+
+    async def _wait_for(self, condition: Callable[[], object]) -> None:
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(self._timeout, self._give_up, "no answer in time")
+        try:
+            while not condition():
+                if self._failure:
+                    raise ProtocolError(self._failure)
+                self._news = loop.create_future()
+                await self._news
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
+
+    def _give_up(self, reason: str) -> None:
+        self._failure = self._failure or reason
+        self._transport.abort()
+        self._wake()
+
+    async def _reply(self) -> Reply:
+        await self._wait_for(self._replies.__len__)
+        return self._replies.popleft()
+
+    def _check_silence(self) -> None:
+        """An answer that comes before its question would be taken for the answer to the next."""
+        if self._transport.is_closing():
+            raise ProtocolError(self._failure or "it closed the connection")
+        if self._replies or not self._reader.is_between_replies:
+            raise ProtocolError(
+                f"spoke out of turn: {self._replies[0]}" if self._replies else "spoke out of turn"
+            )
+
+    async def _exchange(self, command: bytes) -> Reply:
+        self._check_silence()
+        self._transport.write(command + b"\r\n")
+        return await self._reply()
+
+    async def _introduce(self, hostname: str) -> None:
+        lmtp = self._endpoint.protocol == "lmtp"
+        reply = await self._exchange(f"{'LHLO' if lmtp else 'EHLO'} {hostname}".encode())
+        if reply.code >= 500 and not lmtp:
+            reply = await self._exchange(f"HELO {hostname}".encode())
+        _expect(250, reply, "our greeting")
+        offers = [line.upper().partition(b" ") for line in reply.lines[1:]]
+        self.extensions = {name: options for name, _, options in offers}
+
+    async def _log_in(self, user: str, password: str) -> None:
+        if b"PLAIN" in self.extensions.get(b"AUTH", b"").split():
+            reply = await self._exchange(b"AUTH PLAIN " + base64.b64encode(f"\0{user}\0{password}".encode()))
+        else:
+            reply = await self._exchange(b"AUTH LOGIN")
+            for answer in (user, password):
+                _expect(334, reply, "AUTH")
+                reply = await self._exchange(base64.b64encode(answer.encode()))
+        _expect(235, reply, "AUTH")
+
+    async def _transmit(self, message: Outgoing) -> None:
+        self._in_data = True
+        pending = b""
+        for chunk in stuffed(message.chunks):
+            pending += chunk
+            if len(pending) >= CHUNK:
+                self._check_silence()
+                self._transport.write(pending)
+                pending = b""
+                await give_way()
+                await self._wait_for(lambda: not self._paused)
+        self._check_silence()
+        if message.abandoned():
+            raise ProtocolError("not sent, because the client hung up")
+        self._transport.write(pending + b".\r\n")
+
+
+class Spares:
+    """Under load, a connection that one client leaves is kept a moment for the next."""
+
+    def __init__(self) -> None:
+        self._timers: dict[NextHop, asyncio.TimerHandle] = {}
+
+    def offer(self, hop: NextHop, others: int) -> None:
+        if others < _BUSY_CLIENTS:
+            hop.close()
+        else:
+            self._timers[hop] = asyncio.get_running_loop().call_later(_SPARE_SECONDS, self._expire, hop)
+
+    def take(self) -> NextHop | None:
+        while self._timers:
+            hop, timer = self._timers.popitem()
+            timer.cancel()
+            if hop.is_open:
+                return hop
+            hop.close()
+        return None
+
+    def _expire(self, hop: NextHop) -> None:
+        del self._timers[hop]
+        hop.close()
+
+
+def _expect(code: int, reply: Reply, step: str) -> None:
+    if reply.code != code:
+        raise ProtocolError(f"at {step}: {reply}")

@@ -1,0 +1,1 @@
+"""An extract to hashed tokens, by field. No I/O."""

@@ -1,1 +1,0 @@
-"""mbox, Maildir and IMAP: yield messages and say what changed. Strictly read-only."""

@@ -1,0 +1,1 @@
+"""Reads mbox, Maildir and IMAP accounts, and says what a move between folders means."""

@@ -1,0 +1,1 @@
+"""The one path that every message takes, whatever brought it."""

@@ -1,0 +1,1 @@
+"""The model's probability in, an action and its reason out. No I/O."""

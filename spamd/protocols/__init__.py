@@ -1,0 +1,1 @@
+"""SMTP, LMTP, milter and spamc: the wire to an Envelope, and a Decision to the wire."""

@@ -1,1 +1,0 @@
-"""The daemon: SMTP, LMTP, milter and spamc front ends, next hops, workers and metrics."""

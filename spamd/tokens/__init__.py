@@ -1,1 +1,0 @@
-"""An extract to hashed features, by field. No I/O."""

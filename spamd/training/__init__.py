@@ -1,0 +1,1 @@
+"""Lessons into the ledger, and the model kept in step with it."""

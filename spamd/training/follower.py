@@ -1,0 +1,123 @@
+"""Keeps a model in step with the ledger: from a snapshot, by its tail, or by a refit."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from spamd.config import Config
+from spamd.evidence.features import Features, featurize
+from spamd.model.lessons import TaughtMessage
+from spamd.model.tables import Tables
+from spamd.model.trainer import Studied, Trainer
+from spamd.parallel import spread
+from spamd.store.ledger import Position
+from spamd.store.opening import open_store, snapshot_of, store_exists
+from spamd.store.packing import unpack
+from spamd.store.store import Store
+
+Progress = Callable[[int, int], object]  # done, and of how many
+
+_BATCH = 32
+_TAIL = 200
+_CHEAP_TO_REFIT = 5000
+_log = logging.getLogger(__name__)
+
+
+class Fitted(NamedTuple):
+    trainer: Trainer
+    position: Position
+
+
+def refit(store: Store, config: Config, progress: Progress = max, workers: int = 1) -> Fitted:
+    position, taught_messages = store.ledger.taught_messages()
+    trainer = Trainer(Tables(config.model.slots))
+
+    def load(wanted: Sequence[TaughtMessage]) -> Iterator[Studied]:
+        for done, studied in enumerate(_study(store, config, wanted, workers)):
+            if done % _BATCH == 0:
+                progress(done, len(wanted))
+            yield studied
+
+    trainer.refit(taught_messages, load)
+    return Fitted(trainer, position)
+
+
+def catch_up(store: Store, config: Config, model: Fitted) -> Fitted | None:
+    """Apply the ledger's tail. None if only a refit will do."""
+    trainer, position = model
+    head = store.ledger.position()
+    # Lessons in bulk come sorted by label, which would skew the model until the next refit.
+    if head.seq - position.seq > max(_TAIL, len(trainer.counted) // 4):
+        return None
+    while position != head and position.seq <= head.seq:
+        changes = store.ledger.changes(position, _TAIL)
+        if changes is None:
+            return None
+        trainer.learn(_study(store, config, changes.lessons, workers=1))
+        trainer.tainted |= changes.forgotten > 0
+        trainer.changes += changes.expired
+        position = changes.position
+        if position.seq >= head.seq:
+            return Fitted(trainer, position)
+    return model if position == head else None
+
+
+def bring_up_to_date(
+    store: Store, config: Config, progress: Progress = max, workers: int = 1, *, thorough: bool = False
+) -> Fitted:
+    """For a command. One that has just taught is `thorough`: it refits if that is due or cheap."""
+    snapshot = snapshot_of(config)
+    stored = snapshot.load()
+    saved_at = stored and stored[1]
+    if (
+        stored
+        and thorough
+        and store.ledger.position() != saved_at
+        and len(stored[0].counted) < _CHEAP_TO_REFIT
+    ):
+        stored = None
+    model = stored and catch_up(store, config, Fitted(*stored))
+    if model is None or model.trainer.tainted or (thorough and model.trainer.refit_due):
+        model = stored = None  # free the old tables first
+        model = refit(store, config, progress, workers)
+    elif not thorough or model.position == saved_at:
+        return model
+    save(config, model)
+    return model
+
+
+def save(config: Config, model: Fitted) -> bool:
+    snapshot = snapshot_of(config)
+    try:
+        snapshot.save(*model)
+    except OSError as error:
+        _log.warning(
+            "model %s cannot be saved (%s); it will be derived from the ledger again", snapshot.path, error
+        )
+        return False
+    return True
+
+
+def current_tables(config: Config, progress: Progress = max, workers: int = 1) -> Tables:
+    """For scoring. Where there is no store yet, none is made."""
+    if not store_exists(config):
+        return Trainer(Tables(config.model.slots)).tables
+    with open_store(config) as store:
+        return bring_up_to_date(store, config, progress, workers).trainer.tables
+
+
+def _study(
+    store: Store, config: Config, taught_messages: Sequence[TaughtMessage], workers: int
+) -> Iterator[Studied]:
+    def batches() -> Iterator[list[tuple[TaughtMessage, bytes]]]:
+        for start in range(0, len(taught_messages), _BATCH):
+            batch = taught_messages[start : start + _BATCH]
+            extracts = store.ledger.packed(taught.message for taught in batch)
+            yield [(taught, extracts[taught.message]) for taught in batch if taught.message in extracts]
+
+    def work(batch: list[tuple[TaughtMessage, bytes]]) -> list[tuple[TaughtMessage, Features]]:
+        features = featurize([unpack(packed) for _, packed in batch], config.authserv_id)
+        return [(taught, found) for (taught, _), found in zip(batch, features, strict=True)]
+
+    for studied in spread(work, batches(), workers):
+        yield from studied
