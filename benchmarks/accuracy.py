@@ -12,10 +12,10 @@ from spamd.config import Config
 from spamd.evaluation import tuning
 from spamd.evaluation.measures import measure, one_minus_roca
 from spamd.evaluation.replay import Feedback, replay
+from spamd.isolation.parallel import cores, spread
 from spamd.mail.extract import extract
 from spamd.mail.message import parse
 from spamd.model.lessons import Authority
-from spamd.parallel import cores, spread
 from tests.support import mail
 from tests.support.models import Model, prepared, teachings
 

@@ -6,8 +6,11 @@ from typing import Literal
 from spamd.config import load
 from spamd.config.users import canonical
 from spamd.mail.message import identity, parse
-from spamd.pipeline.screening import Explanation, Screener
-from spamd.policy.verdict import Verdict
+from spamd.pipeline.envelope import NOBODY, Envelope
+from spamd.pipeline.explanation import Explanation
+from spamd.pipeline.pipeline import Pipeline
+from spamd.pipeline.scanning import Request
+from spamd.policy.verdict import UNSCANNED, Verdict
 from spamd.store.ledger import Outcome, Selection
 from spamd.store.opening import open_store
 from spamd.training.follower import bring_up_to_date, current_tables
@@ -20,13 +23,14 @@ class Filter:
     def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
         """`config` is a YAML file; without one, it is found as the command finds it."""
         self._config = load(config)
-        self._screener: Screener | None = None
+        self._pipeline: Pipeline | None = None
 
     def classify(self, message: bytes, *, user: str | None = None) -> Verdict:
-        return self._current().classify(message, user)
+        return self._current().scan(Request(_envelope(user), message)).decisions[0].verdict
 
     def explain(self, message: bytes, *, user: str | None = None) -> Explanation:
-        return self._current().explain(message, user or "")
+        scan = self._current().scan(Request(_envelope(user), message, wants_explanation=True))
+        return scan.explanation or Explanation(UNSCANNED, {}, [])
 
     def learn(self, message: bytes, label: Literal["ham", "spam"], *, user: str | None = None) -> bool:
         """Stored when this returns. False if it was known already."""
@@ -44,13 +48,17 @@ class Filter:
         owner = canonical(user, self._config.users) if user else None
         with open_store(self._config) as store:
             forgotten = store.ledger.forget(Selection([identity(parse(message))], owner))
-            self._screener = Screener(self._config, bring_up_to_date(store, self._config).trainer.tables)
+            self._pipeline = Pipeline(self._config, bring_up_to_date(store, self._config).trainer.tables)
         return forgotten > 0
 
     def refresh(self) -> None:
         """Take up what other processes have learned."""
-        self._screener = None
+        self._pipeline = None
 
-    def _current(self) -> Screener:
-        self._screener = self._screener or Screener(self._config, current_tables(self._config))
-        return self._screener
+    def _current(self) -> Pipeline:
+        self._pipeline = self._pipeline or Pipeline(self._config, current_tables(self._config))
+        return self._pipeline
+
+
+def _envelope(user: str | None) -> Envelope:
+    return Envelope("library", [user or NOBODY])

@@ -13,7 +13,7 @@ from spamd.config import Config
 from spamd.config.settings import Model as ModelSettings
 from spamd.config.settings import Thresholds
 from spamd.model.lessons import Authority
-from spamd.model.votes import logit
+from spamd.model.odds import logit
 from spamd.policy import verdict as verdicts
 from tests.support import mail
 from tests.support.models import Model
@@ -128,13 +128,13 @@ def test_shares_add_up_to_the_log_odds(kind):
         [(False, mail.newsletter(1))], "fan"
     )
     for raw in (mail.HAM, mail.SPAM, mail.newsletter(2), mail.TEST_SPAM, b""):
-        verdict, shares, _ = model.screener.explain(raw, "fan")
+        verdict, shares, _ = model.explain(raw, "fan")
         assert sum(shares.values()) == approx(verdict.log_odds) == model.log_odds([raw], "fan")[0]
         assert shares.get("signs of padding", 0) > -1e-4  # it is what is left, so it would hide a miscount
-    assert model.screener.explain(mail.SPAM).shares.get("signs of padding", 0) < 0.1
+    assert model.explain(mail.SPAM).shares.get("signs of padding", 0) < 0.1
     clue = next(
         clue
-        for clue in model.screener.explain(mail.message("JACKPOT pills"), clues=99).clues
+        for clue in model.explain(mail.message("JACKPOT pills"), most_clues=99).clues
         if clue.text == "pills"
     )
     assert (clue.ham, clue.spam) == tuple(
@@ -153,7 +153,7 @@ def test_allow_senders_needs_proof():
 
 @given(st.floats(-1000, 1000) | st.floats(2.1, 2.3), st.sampled_from([0.5, 0.9, 0.999]))
 def test_the_score_is_on_spamassassins_scale(log_odds, threshold):
-    verdict = verdicts.judge(log_odds, Thresholds(spam=threshold))
+    verdict = verdicts.by_thresholds(log_odds, Thresholds(spam=threshold))
     headers = dict(verdicts.headers(verdict, "X-Spam"))
     assert verdict.score == approx(np.clip(5 + log_odds - logit(threshold), -99.9, 99.9), abs=0.1001)
     assert (

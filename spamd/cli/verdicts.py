@@ -2,15 +2,15 @@
 
 from spamd.cli import common
 from spamd.config import Config
-from spamd.parallel import cores
-from spamd.pipeline.screening import Screener
+from spamd.isolation.parallel import cores
+from spamd.pipeline.pipeline import Pipeline
 from spamd.policy.verdict import Verdict
 from spamd.training.follower import current_tables
 
 
-def load_judge(config: Config) -> Screener:
+def load_pipeline(config: Config) -> Pipeline:
     with common.progress("Fitting") as bar:
-        return Screener(config, current_tables(config, bar.update, cores()))
+        return Pipeline(config, current_tables(config, bar.update, cores()))
 
 
 def summary(verdict: Verdict) -> dict[str, object]:

@@ -20,7 +20,7 @@ from spamd.daemon.learner import Learner
 from spamd.delivery import maildir as local_delivery
 from spamd.delivery import tls
 from spamd.errors import ConfigError, SpamdError
-from spamd.parallel import die_with_parent
+from spamd.isolation.parallel import die_with_parent
 from spamd.pipeline.metrics import Metrics
 from spamd.pipeline.shared import SharedModel
 from spamd.training.teaching import missing_training

@@ -13,7 +13,9 @@ from spamd.evidence.features import featurize
 from spamd.mailboxes.bulk import Prepared
 from spamd.model.counts import Floats
 from spamd.model.lessons import OPERATOR, Authority
-from spamd.pipeline.screening import Screener
+from spamd.model.personal import EVERYONE
+from spamd.pipeline.judge import Judge
+from spamd.policy.deciding import GTUBE, Facts, decide
 from spamd.store.ledger import NewLesson
 from spamd.store.packing import unpack
 from spamd.store.store import Store
@@ -48,7 +50,10 @@ def replay(
             message = unpack(item.packed)
             features = featurize([message], config.authserv_id)[0]
             for result, settings in zip(results, configs, strict=True):
-                log_odds, verdict = Screener(settings, model.trainer.tables).ranking(message, features)
+                scorer = Judge(settings, model.trainer.tables).scorer
+                assessment = scorer.assess([(features, [EVERYONE])])[0][EVERYONE]
+                verdict = decide(assessment, Facts(has_gtube=GTUBE in message.text), settings).verdict
+                log_odds = assessment.log_odds if verdict.log_odds is None else verdict.log_odds
                 result.append((log_odds, verdict.label))
             if (due := index - feedback.delay) >= 0 and (
                 teaching := _feedback(stream[due], results[0][due][1], feedback)

@@ -10,7 +10,7 @@ from spamd.evaluation.charts import Axis, Chart
 from spamd.evaluation.measures import Measures, measure, reliability
 from spamd.evaluation.replay import Scores
 from spamd.mailboxes.bulk import Prepared
-from spamd.model.votes import logit, sigmoid
+from spamd.model.odds import logit, sigmoid
 from spamd.store.packing import unpack
 from spamd.text import printable
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from spamd.config import Config
 from spamd.errors import FolderError, SpamdError
+from spamd.isolation.parallel import cores
 from spamd.mail.message import identity, parse
 from spamd.mailboxes import bulk
 from spamd.mailboxes.bulk import Input, Prepared
 from spamd.mailboxes.compression import read_message
-from spamd.parallel import cores
 from spamd.store.opening import open_store, store_exists
 from spamd.training.teaching import packed_extract
 

@@ -10,7 +10,7 @@ from spamd.errors import SpamdError
 from spamd.evaluation.measures import Labels, highest_ham_kept
 from spamd.evaluation.replay import Scores
 from spamd.model.counts import Floats
-from spamd.model.votes import logit, sigmoid
+from spamd.model.odds import logit, sigmoid
 
 _WARM_UP = 0.2  # the first scores come from a much weaker model than the one being tuned
 _HIGHEST = 1 - 1e-11

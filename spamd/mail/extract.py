@@ -1,6 +1,7 @@
 """The bounded, decoded view of a message. The ledger stores it, and all features come from it."""
 
 import re
+from enum import StrEnum
 
 import msgspec
 
@@ -11,6 +12,14 @@ from spamd.mail.mime import leaves
 from spamd.mail.trace import sent_headers
 
 _URL = re.compile(r"""://[^\s<>"']{1,197}""")
+
+
+class Depth(StrEnum):
+    """How much of a message is read. Each is the way out when the one before costs too much."""
+
+    WHOLE = "whole text"
+    PLAIN = "headers and plain text"
+    HEADERS = "headers"
 
 
 class Extract(msgspec.Struct, frozen=True, array_like=True):
@@ -26,15 +35,16 @@ class Extract(msgspec.Struct, frozen=True, array_like=True):
     hidden: int  # characters of HTML text that a reader cannot see
 
 
-def extract(message: Entity) -> Extract:
-    parts = leaves(message)
+def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
+    parts = [] if depth == Depth.HEADERS else leaves(message)
     texts: list[str] = []
     links: list[tuple[str, str]] = []
     tags: set[str] = set()
     hidden = 0
     room, tags_left = limits.TEXT_CHARS, 2 * limits.HTML_TAGS
     for part in parts:
-        if not part.shown or room <= 0:
+        wanted = part.shown if depth == Depth.WHOLE else part.media_type == "text/plain"
+        if not wanted or room <= 0:
             continue
         text = part.text()
         if part.media_type == "text/html" and tags_left > 0:

@@ -7,12 +7,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from spamd.config import Config
+from spamd.isolation.parallel import spread
 from spamd.mail.message import Entity, identity, looks_like_mail, parse
 from spamd.mailboxes import mbox, paths
 from spamd.mailboxes.base import Place
 from spamd.mailboxes.names import FolderNames
 from spamd.model.lessons import Authority
-from spamd.parallel import spread
 from spamd.store.ledger import NewLesson, Outcome
 from spamd.store.store import Store
 from spamd.training.teaching import FEW, chunks, packed_extract

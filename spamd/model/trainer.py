@@ -15,6 +15,7 @@ from spamd.model import calibration, personal, pins, votes
 from spamd.model import tables as column
 from spamd.model.calibration import Calibrator
 from spamd.model.lessons import OPERATOR, Allowances, Authority, Lesson, TaughtMessage
+from spamd.model.odds import sigmoid
 from spamd.model.tables import Tables
 
 MINIMUM_OF_EACH = 10
@@ -134,7 +135,7 @@ class Trainer:
     def _shared_label(self, taught: TaughtMessage, before: bool | None, score: float) -> bool | None:
         trained = self.tables.messages.min() >= MINIMUM_OF_EACH
         for lesson in taught.lessons:
-            surprise = votes.sigmoid(-score if lesson.spam else score) if trained else 0.0
+            surprise = sigmoid(-score if lesson.spam else score) if trained else 0.0
             if lesson.spam == before or self.allowances.admit(lesson, surprise, len(self.counted)):
                 return lesson.spam
         return None

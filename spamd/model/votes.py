@@ -12,6 +12,7 @@ from spamd.evidence.fields import Field
 from spamd.evidence.hashing import Keys
 from spamd.model import tables as column
 from spamd.model.counts import Floats
+from spamd.model.odds import sigmoid
 from spamd.model.tables import GRADIENTS, HAM, SPAM, WEIGHT, Tables
 
 Rows = NDArray[np.float32]
@@ -143,13 +144,3 @@ def count(tables: Tables, messages: Sequence[Features], spam: bool, sign: int) -
 
 def word_slots(tables: Tables, keys: Keys) -> Keys:
     return keys & np.uint32(tables.containing.shape[1] - 1)
-
-
-def sigmoid(log_odds: float) -> float:
-    return (
-        0.5 + 0.5 * math.tanh(log_odds / 2) if log_odds > 0 else math.exp(log_odds) / (1 + math.exp(log_odds))
-    )
-
-
-def logit(probability: float) -> float:
-    return math.log(probability / (1 - probability))

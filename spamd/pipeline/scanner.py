@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from spamd.mail.extract import extract
 from spamd.mail.message import parse
-from spamd.pipeline.screening import Screener
+from spamd.pipeline.envelope import Envelope
+from spamd.pipeline.judge import Case, Judge
 from spamd.pipeline.shared import ModelUnavailableError, SharedModel
 from spamd.pipeline.spool import Spool
 from spamd.policy.verdict import Verdict
@@ -25,7 +26,7 @@ _QUIET_TURNS = 6
 
 
 class Scanner:
-    def __init__(self, model: SharedModel, screener: Screener) -> None:
+    def __init__(self, model: SharedModel, screener: Judge) -> None:
         self._model, self.screener = model, screener
         self._batch: dict[asyncio.Future[list[Verdict]], Job] = {}
         self._quiet_turns = 0
@@ -66,5 +67,6 @@ class Scanner:
                     result.set_exception(error)
 
     def _score(self, jobs: Sequence[Job]) -> list[list[Verdict]]:
-        messages = [(extract(parse(raw)), recipients) for raw, recipients in jobs]
-        return self._model.read(lambda: self.screener.screen(messages))
+        cases = [Case(Envelope("daemon", recipients), extract(parse(raw))) for raw, recipients in jobs]
+        judgements = self._model.read(lambda: self.screener.judge(cases))
+        return [[decision.verdict for decision in found.decisions] for found in judgements]

@@ -1,15 +1,20 @@
-"""From log-odds to a verdict, and from a verdict to headers."""
+"""A verdict, and how headers show it: on SpamAssassin's scale, where spam starts at 5.0."""
 
 from dataclasses import dataclass
 
 from spamd.config.settings import Thresholds
-from spamd.model.votes import logit, sigmoid
+from spamd.model.odds import logit, sigmoid
 
 LABELS = ("ham", "unsure", "spam", "untrained", "unscanned")
 REQUIRED = 5.0
 
 _MOST_POINTS = 99.9
+_MOST_POINTS_BELOW_SPAM = 4.9  # rounding must not lift a score to the threshold
 _MOST_STARS = 50
+# Mail rules test the score, so an overruled message is shown at least this sure, in log-odds:
+_OVERRULED = logit(0.99)
+_PAST_THRESHOLD = 0.1
+_CERTAIN = 100.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,18 +35,38 @@ UNTRAINED = Verdict("untrained")
 UNSCANNED = Verdict("unscanned")
 
 
-def judge(log_odds: float, thresholds: Thresholds, reason: str | None = None) -> Verdict:
-    above = log_odds - logit(thresholds.spam)
-    label = "spam" if above >= 0 else "unsure" if log_odds >= logit(thresholds.unsure) else "ham"
-    score = round(
-        max(-_MOST_POINTS, min(REQUIRED + above, _MOST_POINTS if above >= 0 else REQUIRED - 0.1)), 1
-    )
-    reject = thresholds.reject is not None and log_odds >= logit(thresholds.reject)
-    return Verdict(label, sigmoid(log_odds), score + 0.0, log_odds, reject, reason)  # + 0.0 mends -0.0
+def by_thresholds(
+    log_odds: float, thresholds: Thresholds, *, reject: bool = False, reason: str | None = None
+) -> Verdict:
+    points = REQUIRED + log_odds - logit(thresholds.spam)
+    if log_odds >= logit(thresholds.spam):
+        label, points = "spam", min(points, _MOST_POINTS)
+    else:
+        label = "unsure" if log_odds >= logit(thresholds.unsure) else "ham"
+        points = max(-_MOST_POINTS, min(points, _MOST_POINTS_BELOW_SPAM))
+    score = round(points, 1) + 0.0  # the sum turns -0.0 into 0.0
+    return Verdict(label, sigmoid(log_odds), score, log_odds, reject, reason)
+
+
+def overruled_as_ham(log_odds: float, thresholds: Thresholds, reason: str) -> Verdict:
+    shown = min(log_odds, -_OVERRULED, logit(thresholds.unsure) - _PAST_THRESHOLD)
+    return by_thresholds(shown, thresholds, reason=reason)
+
+
+def overruled_as_spam(log_odds: float, thresholds: Thresholds, reason: str) -> Verdict:
+    """It is filed as spam, and never refused."""
+    below_reject = logit(thresholds.reject) - _PAST_THRESHOLD if thresholds.reject else _CERTAIN
+    shown = max(log_odds, min(_OVERRULED, below_reject), logit(thresholds.spam) + _PAST_THRESHOLD)
+    return by_thresholds(shown, thresholds, reason=reason)
+
+
+def certain_spam(thresholds: Thresholds, reason: str) -> Verdict:
+    return by_thresholds(_CERTAIN, thresholds, reject=thresholds.reject is not None, reason=reason)
 
 
 def headers(verdict: Verdict, prefix: str) -> list[tuple[str, str]]:
-    found = [("Flag", "YES")] * verdict.is_spam + [
+    found = [("Flag", "YES")] if verdict.is_spam else []
+    found += [
         ("Status", f"{'Yes' if verdict.is_spam else 'No'}, score={verdict.score:.1f} required={REQUIRED}"),
         ("Level", "*" * min(int(verdict.score), _MOST_STARS)),
         ("Verdict", verdict.label),
@@ -49,3 +74,7 @@ def headers(verdict: Verdict, prefix: str) -> list[tuple[str, str]]:
     if verdict.probability is not None:
         found.append(("Probability", f"{verdict.probability:.4f}"))
     return [(f"{prefix}-{name}", value) for name, value in found]
+
+
+def most_lenient(verdicts: list[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: verdict.log_odds or 0.0)

@@ -10,9 +10,9 @@ from spamd.errors import ProtocolError
 from spamd.mail import limits
 from spamd.mail.splicing import is_verdict
 from spamd.mail.trace import MILTER_MARK
-from spamd.pipeline.screening import most_lenient
 from spamd.pipeline.spool import CHUNK, Spool
 from spamd.policy import verdict as verdicts
+from spamd.policy.verdict import most_lenient
 from spamd.protocols.framing import PacketReader, packet
 from spamd.protocols.service import NO_ROOM, Connection, Passage, Service, header_safe
 

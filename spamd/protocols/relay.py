@@ -14,10 +14,9 @@ from spamd.delivery.next_hop import Destination, NextHop, NextHopError, Outgoing
 from spamd.delivery.replies import Reply
 from spamd.mail.splicing import splice
 from spamd.mail.trace import RELAY_MARK
-from spamd.pipeline.screening import most_lenient
 from spamd.pipeline.spool import CHUNK, Spool
 from spamd.policy import verdict as verdicts
-from spamd.policy.verdict import Verdict
+from spamd.policy.verdict import Verdict, most_lenient
 from spamd.protocols.service import NO_ROOM, Passage, Service
 
 TOO_LARGE = Reply.of(552, "5.3.4 Message is larger than this server accepts")

@@ -18,9 +18,9 @@ from spamd.config import Config
 from spamd.delivery import tls
 from spamd.delivery.next_hop import Spares
 from spamd.delivery.replies import Reply
+from spamd.pipeline.judge import Judge
 from spamd.pipeline.metrics import Metrics
 from spamd.pipeline.scanner import Scanner
-from spamd.pipeline.screening import Screener
 from spamd.pipeline.shared import ModelUnavailableError, SharedModel
 from spamd.pipeline.spool import Spool
 from spamd.policy.verdict import UNSCANNED, Verdict
@@ -79,7 +79,7 @@ class Service:
         self.draining = False
         self.server_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._per_client: Counter[str] = Counter()
-        self._scanner = Scanner(model, Screener(config, model.tables))
+        self._scanner = Scanner(model, Judge(config, model.tables))
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -87,7 +87,7 @@ class Service:
         tls.load_certificate(self.server_tls, config)
         self.config, self.spare_hops = config, Spares()
         self.hostname = config.hostname or header_safe(socket.gethostname())
-        self._scanner.screener = Screener(config, self.model.tables)
+        self._scanner.screener = Judge(config, self.model.tables)
 
     def admit(self, connection: Connection) -> str | None:
         """Why the client is refused, or None. An admitted connection must be released."""

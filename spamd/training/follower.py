@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from spamd.config import Config
 from spamd.evidence.features import Features, featurize
+from spamd.isolation.parallel import spread
 from spamd.model.lessons import TaughtMessage
 from spamd.model.tables import Tables
 from spamd.model.trainer import Studied, Trainer
-from spamd.parallel import spread
 from spamd.store.ledger import Position
 from spamd.store.opening import open_store, snapshot_of, store_exists
 from spamd.store.packing import unpack

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from corpora import synthetic
-from spamd.pipeline.screening import GTUBE
+from spamd.policy.deciding import GTUBE
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"

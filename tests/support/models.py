@@ -8,7 +8,9 @@ from spamd.mail.extract import extract
 from spamd.mail.message import identity, parse
 from spamd.mailboxes.bulk import Prepared
 from spamd.model.lessons import Authority
-from spamd.pipeline.screening import Screener
+from spamd.pipeline.envelope import Envelope
+from spamd.pipeline.explanation import explain
+from spamd.pipeline.judge import Case, Judge
 from spamd.store.ledger import NewLesson
 from spamd.store.store import Store
 from spamd.training import follower
@@ -50,11 +52,17 @@ class Model:
         return self
 
     @property
-    def screener(self):
-        return Screener(self.config, self.fitted.trainer.tables)
+    def judge(self):
+        return Judge(self.config, self.fitted.trainer.tables)
+
+    def explain(self, raw, user="", **options):
+        case = Case(Envelope("test", [user]), extract(parse(raw)))
+        return explain(self.judge, case, self.judge.judge([case])[0], **options)
 
     def verdicts(self, messages, user=""):
-        return [self.screener.classify(raw, user) for raw in messages]
+        judge, envelope = self.judge, Envelope("test", [user])
+        cases = [Case(envelope, extract(parse(raw))) for raw in messages]
+        return [judge.judge([case])[0].decisions[0].verdict for case in cases]
 
     def labels(self, messages, user=""):
         return [verdict.label for verdict in self.verdicts(messages, user)]

@@ -1,16 +1,18 @@
 """spamd classify"""
 
 import json
+from collections import deque
 from collections.abc import Iterator
 
 import click
 
 from spamd.cli import common
-from spamd.cli.verdicts import load_judge, summary
+from spamd.cli.verdicts import load_pipeline, summary
 from spamd.config import load
-from spamd.mail.extract import extract
+from spamd.isolation.parallel import cores
 from spamd.mailboxes import bulk, paths
-from spamd.parallel import cores, spread
+from spamd.pipeline.envelope import NOBODY, Envelope
+from spamd.pipeline.scanning import Request
 from spamd.policy.verdict import Verdict
 
 _AT_ONCE = 32  # messages whose arrays still fit the processor's cache
@@ -26,23 +28,31 @@ def command(config_file: str | None, locations: tuple[str, ...], user: str | Non
     config = load(config_file)
     for path in locations:
         paths.check(path)
-    screener = load_judge(config)
+    envelope = Envelope("classify", [user or NOBODY])
+    origins: deque[str] = deque()
 
-    def lines(batch: list[paths.Item]) -> Iterator[str]:
-        for start in range(0, len(batch), _AT_ONCE):
-            origins, jobs = [], []
-            for item in batch[start : start + _AT_ONCE]:
-                if isinstance(message := bulk.opened(item), bulk.Skipped):
-                    common.note(f"skipped {message.origin}: {message.reason}")
-                else:
-                    origins.append(item.origin)
-                    jobs.append((extract(message), [user or ""]))
-            for origin, (verdict,) in zip(origins, screener.screen(jobs), strict=True):
-                yield json.dumps(summary(verdict) | {"message": origin}) if as_json else _line(verdict)
+    def requests() -> Iterator[list[Request]]:
+        for batch in bulk.batches(*locations):
+            for start in range(0, len(batch), _AT_ONCE):
+                items = list(filter(_is_wanted, batch[start : start + _AT_ONCE]))
+                origins.extend(item.origin for item in items)
+                yield [Request(envelope, item.raw) for item in items]
 
-    batches = bulk.batches(*locations)
-    for text in spread(lambda batch: "".join(line + "\n" for line in lines(batch)), batches, cores()):
-        click.echo(text, nl=False)
+    for scans in load_pipeline(config).scan_batches(requests(), cores()):
+        lines = []
+        for scan in scans:
+            origin, verdict = origins.popleft(), scan.decisions[0].verdict
+            if scan.trouble:
+                common.note(f"{origin}: {scan.trouble}")
+            lines.append(json.dumps(summary(verdict) | {"message": origin}) if as_json else _line(verdict))
+        click.echo("".join(line + "\n" for line in lines), nl=False)
+
+
+def _is_wanted(item: paths.Item) -> bool:
+    if isinstance(skipped := bulk.opened(item), bulk.Skipped):
+        common.note(f"skipped {skipped.origin}: {skipped.reason}")
+        return False
+    return True
 
 
 def _line(verdict: Verdict) -> str:

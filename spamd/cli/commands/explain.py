@@ -3,10 +3,12 @@
 import click
 
 from spamd.cli import common
-from spamd.cli.verdicts import load_judge, summary
+from spamd.cli.verdicts import load_pipeline, summary
 from spamd.config import load
 from spamd.errors import FolderError
 from spamd.mailboxes import paths
+from spamd.pipeline.envelope import NOBODY, Envelope
+from spamd.pipeline.scanning import Request
 from spamd.training.teaching import missing_training
 
 
@@ -19,9 +21,12 @@ def command(config_file: str | None, location: str, user: str | None, as_json: b
     """Show each field's share in a verdict, and the strongest clues."""
     config = load(config_file)
     paths.check(location)
-    screener, count = load_judge(config), 0
+    pipeline, count = load_pipeline(config), 0
     for count, item in enumerate((item for item in paths.read(location) if not item.problem), 1):
-        verdict, shares, clues = screener.explain(item.raw, user or "")
+        scan = pipeline.scan(Request(Envelope("explain", [user or NOBODY]), item.raw, wants_explanation=True))
+        if scan.explanation is None:
+            raise FolderError(f"{item.origin} cannot be read: {scan.trouble}")
+        verdict, shares, clues = scan.explanation
         if as_json:
             common.say_json(
                 summary(verdict) | {"shares": shares, "clues": [clue._asdict() for clue in clues]}
@@ -29,7 +34,7 @@ def command(config_file: str | None, location: str, user: str | None, as_json: b
             continue
         click.echo("\n" * (count > 1), nl=False)
         if verdict.probability is None:
-            common.say(f"{item.origin}: {missing_training(*screener.tables.messages.tolist())}")
+            common.say(f"{item.origin}: {missing_training(*pipeline.tables.messages.tolist())}")
             continue
         common.say(
             f"{item.origin}: {verdict.label}, probability {verdict.probability:.4f}, score {verdict.score}"

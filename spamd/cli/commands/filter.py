@@ -11,7 +11,9 @@ from spamd.cli import common
 from spamd.config import Config, load
 from spamd.mail import limits
 from spamd.mail.splicing import splice_file
-from spamd.pipeline.screening import Screener
+from spamd.pipeline.envelope import NOBODY, Envelope
+from spamd.pipeline.pipeline import Pipeline
+from spamd.pipeline.scanning import Request
 from spamd.policy import verdict as verdicts
 from spamd.policy.verdict import UNSCANNED
 from spamd.training.follower import current_tables
@@ -28,7 +30,8 @@ def command(config_file: str | None, user: str | None) -> None:
     head, config = source.read(limits.RAW_BYTES), Config()
     try:
         config = load(config_file)
-        verdict = Screener(config, current_tables(config)).classify(head, user)
+        request = Request(Envelope("filter", [user or NOBODY]), head)
+        verdict = Pipeline(config, current_tables(config)).scan(request).decisions[0].verdict
     except Exception as error:
         common.note(f"spamd: not scanned: {error}")
         verdict = UNSCANNED

@@ -9,9 +9,9 @@ from spamd.cli.common import say
 from spamd.cli.totals import say_totals, update_model
 from spamd.config import load
 from spamd.config.users import canonical
+from spamd.isolation.parallel import cores
 from spamd.mailboxes import bulk, paths
 from spamd.mailboxes.bulk import Input
-from spamd.parallel import cores
 from spamd.store.ledger import Outcome
 from spamd.store.opening import open_store, snapshot_of
 from spamd.training.teaching import enforce_bounds
