@@ -22,6 +22,16 @@ class Depth(StrEnum):
     HEADERS = "headers"
 
 
+class Image(msgspec.Struct, frozen=True, array_like=True):
+    """A picture that the message carries. Part of the store's format, like Extract."""
+
+    kind: str  # by its content: png, jpeg, gif, webp and so on, or "unknown"
+    width: int  # in pixels; 0 if the file does not say
+    height: int
+    size: int  # in bytes
+    digest: str  # equal for equal files
+
+
 class Extract(msgspec.Struct, frozen=True, array_like=True):
     """Part of the store's format: add fields only at the end, with a default."""
 
@@ -33,6 +43,10 @@ class Extract(msgspec.Struct, frozen=True, array_like=True):
     parts: list[tuple[str, str, str]]  # media type, file name, charset
     tags: list[str]
     hidden: int  # characters of HTML text that a reader cannot see
+    notes: list[str] = []  # values of Note, sorted
+    images: list[Image] = []
+    redirectors: list[str] = []  # hosts that links pass through; `links` has where they end
+    remote_images: list[str] = []  # those targets in `links` that are pictures, not places to go
 
 
 def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
