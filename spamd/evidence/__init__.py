@@ -1,1 +1,1 @@
-"""An extract to hashed tokens, by field. No I/O."""
+"""An extract to hashed tokens and named signs. No I/O."""

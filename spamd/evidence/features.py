@@ -1,7 +1,7 @@
-"""What the models see of a message."""
+"""What the models see of a message: hashed tokens by field, and named signs. Any extract is accepted."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,16 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spamd.evidence import hashing
-from spamd.evidence.fields import WORD_FIELDS, Field, field_texts, sender_address
+from spamd.evidence.fields import GRAM_FIELDS, WORD_FIELDS, Field, field_texts, sender_address
 from spamd.evidence.folding import fold
 from spamd.evidence.hashing import HASH_BITS, Keys
+from spamd.mail import authentication
 from spamd.mail.extract import Extract
 
+# The names of the signs that only the wire knew, or None where they are unknown.
+WireSigns = Collection[str] | None
+
 _TEXT_GRAM_BYTES = 2000
+_TEXT_GRAMS_KEPT = _TEXT_GRAM_BYTES // 3  # about as many as are left of a long text, once distinct
 _PADDING_STYLES = "block", "block", "shuffled", "woven"
+_PADDING_WORDS = 100, 800  # the fewest and the most
+_WOVEN_RUN_WORDS = 3, 20
 _WORD_FIELDS = np.array(WORD_FIELDS)
-_GRAM_FIELDS = np.arange(Field.SUBJECT_GRAMS, len(Field))
+_GRAM_FIELDS = np.array(GRAM_FIELDS)
 _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
+_TOP_HASH_BIT = np.uint32(1 << (HASH_BITS - 1))
+_PROOFS = frozenset({"dmarc-pass", "author-signed"})
 
 
 class Features(NamedTuple):
@@ -26,64 +35,117 @@ class Features(NamedTuple):
     bounds: NDArray[np.intp]  # field f is keys[bounds[f] : bounds[f + 1]]
     words: Keys  # of every word field, with repeats; the text's come first, in order
     text_words: int
-    sender: int
+    sender: int  # a hash of the From address
+    signs: tuple[str, ...] = ()  # sorted names, declared in signs.py
+    proven: int = 0  # a hash of the author's domain if DKIM or DMARC proves it, else 0
 
     def field(self, first: int, last: int | None = None) -> Keys:
-        return self.keys[self.bounds[first] : self.bounds[(last or first) + 1]]
+        """The keys of one field, or of a run of fields."""
+        end = first if last is None else last
+        return self.keys[self.bounds[first] : self.bounds[end + 1]]
 
 
-def featurize(messages: Sequence[Extract], authserv_id: str | None = None) -> list[Features]:
+class _Tokens(NamedTuple):
+    keys: Keys
+    words: Keys
+    text_words: int
+
+
+def featurize(
+    extracts: Sequence[Extract],
+    authserv_id: str | None = None,
+    wire_signs: Sequence[WireSigns] | None = None,
+) -> list[Features]:
     """Several messages at once cost less each, and give the same features as one by one."""
-    if not messages:
+    if not extracts:
         return []
+    texts = [field_texts(extract, authserv_id) for extract in extracts]
+    found = []
+    for extract, tokens, wire in zip(
+        extracts, _tokenize(texts), wire_signs or [None] * len(extracts), strict=True
+    ):
+        address = sender_address(extract)
+        signs = tuple(sorted(set(wire or ())))
+        is_proven = _PROOFS.intersection(signs) or authentication.proven_sender(extract, authserv_id)
+        proven = _hash(address.rpartition("@")[2]) if is_proven else 0
+        bounds = tokens.keys.searchsorted(_FIELD_STARTS)
+        found.append(
+            Features(tokens.keys, bounds, tokens.words, tokens.text_words, _hash(address), signs, proven)
+        )
+    return found
+
+
+def _hash(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def _tokenize(messages: Sequence[list[str]]) -> list[_Tokens]:
+    """Hashes all the messages' texts in one go, then cuts the arrays up by message."""
     word_texts: list[bytes] = []
     gram_texts: list[bytes] = []
-    for message in messages:
-        text, *others, subject, headers = map(fold, field_texts(message, authserv_id))
+    for texts in messages:
+        text, *others, subject, headers = map(fold, texts)
         text, subject = text.lower(), subject.lower()
         word_texts += [text, *map(bytes.lower, others)]
         opening = len(subject.strip()) + 1  # the text starts with the subject, which has its own grams
         gram_texts += [subject, headers, text[opening : opening + _TEXT_GRAM_BYTES]]
-    words, bounds = hashing.words(word_texts, np.tile(_WORD_FIELDS, len(messages)))
+    words, word_bounds = hashing.words(word_texts, np.tile(_WORD_FIELDS, len(messages)))
+    word_starts = word_bounds[:: len(WORD_FIELDS)].tolist()
+    text_ends = word_bounds[1 :: len(WORD_FIELDS)].tolist()
     pairs = hashing.pairs(words)
-    grams, gram_bounds = hashing.grams(gram_texts, np.tile(_GRAM_FIELDS, len(messages)))
-    # Overlapping grams repeat each other, so half of them, chosen by hash, are as accurate as all.
-    kept = np.flatnonzero(
-        (grams & np.uint32(1 << HASH_BITS - 1) == 0) | (grams < _FIELD_STARTS[Field.HEADER_GRAMS])
-    )
-    grams, gram_at = grams.take(kept), kept.searchsorted(gram_bounds[:: len(_GRAM_FIELDS)]).tolist()
-    word_at, text_end = bounds[:: len(WORD_FIELDS)].tolist(), bounds[1 :: len(WORD_FIELDS)].tolist()
+    grams, gram_starts = _sampled_grams(gram_texts, len(messages))
     found = []
-    for index, message in enumerate(messages):
-        start, end = word_at[index], text_end[index]
-        own_words = words[start : word_at[index + 1]]
-        pieces = own_words, pairs[start : max(start, end - 1)], grams[gram_at[index] : gram_at[index + 1]]
-        found.append(_features(pieces, own_words, end - start, zlib.crc32(sender_address(message).encode())))
+    for index, text_end in enumerate(text_ends):
+        start = word_starts[index]
+        own_words = words[start : word_starts[index + 1]]
+        own_pairs = pairs[start : max(start, text_end - 1)]
+        own_grams = grams[gram_starts[index] : gram_starts[index + 1]]
+        keys = hashing.distinct(np.concatenate((own_words, own_pairs, own_grams)))
+        found.append(_Tokens(keys, own_words, text_end - start))
     return found
+
+
+def _sampled_grams(texts: Sequence[bytes], messages: int) -> tuple[Keys, list[int]]:
+    """The grams, and where each message's start.
+
+    Overlapping grams repeat each other, so half of them, chosen by hash, are as accurate as all.
+    A subject is short, and keeps all of its own.
+    """
+    grams, bounds = hashing.grams(texts, np.tile(_GRAM_FIELDS, messages))
+    is_chosen = (grams & _TOP_HASH_BIT) == 0
+    is_of_subject = grams < _FIELD_STARTS[Field.HEADER_GRAMS]
+    kept = np.flatnonzero(is_chosen | is_of_subject)
+    return grams.take(kept), kept.searchsorted(bounds[:: len(GRAM_FIELDS)]).tolist()
 
 
 def padded(message: Features, padding: Sequence[Features], random: np.random.Generator) -> Features:
     """`message` as it would look with words of other mail: before or after its text, or woven into it."""
-    style, before = _PADDING_STYLES[random.integers(len(_PADDING_STYLES))], random.random() < 0.5
+    style = _PADDING_STYLES[random.integers(len(_PADDING_STYLES))]
+    filler_first = random.random() < 0.5
     filler = np.concatenate([other.words[: other.text_words] for other in padding])
-    filler = (random.permutation(filler) if style == "shuffled" else filler)[: random.integers(100, 800)]
+    if style == "shuffled":
+        filler = random.permutation(filler)
+    filler = filler[: random.integers(*_PADDING_WORDS)]
     own = message.words[: message.text_words]
-    parts = (filler, own) if before else (own, filler)
-    text = np.concatenate(parts)
+    parts = (filler, own) if filler_first else (own, filler)
     if style == "woven":
-        turns = len(filler) // random.integers(3, 20)
-        turn_of_word = np.concatenate([np.arange(len(part)) * turns // max(1, len(part)) for part in parts])
-        text = text[turn_of_word.argsort(kind="stable")]
-    own_grams = message.field(Field.TEXT_GRAMS)[: 0 if before else None]
-    room = max(0, _TEXT_GRAM_BYTES // 3 - len(own_grams))
-    pieces = (
-        text,
-        hashing.pairs(text),
-        message.field(Field.ROUTE, Field.HEADER_GRAMS),
-        own_grams,
-        padding[0].field(Field.TEXT_GRAMS)[:room],
+        text = _woven(parts, turns=len(filler) // int(random.integers(*_WOVEN_RUN_WORDS)))
+    else:
+        text = np.concatenate(parts)
+    # Grams come from the start of the text, so filler in front pushes the message's own out.
+    own_grams = message.keys[:0] if filler_first else message.field(Field.TEXT_GRAMS)
+    filler_grams = padding[0].field(Field.TEXT_GRAMS)[: max(0, _TEXT_GRAMS_KEPT - len(own_grams))]
+    not_text = message.field(Field.ROUTE, Field.HEADER_GRAMS)
+    keys = hashing.distinct(np.concatenate((text, hashing.pairs(text), not_text, own_grams, filler_grams)))
+    return message._replace(
+        keys=keys, bounds=keys.searchsorted(_FIELD_STARTS), words=text, text_words=len(text)
     )
-    return _features(pieces, text, len(text), message.sender)
+
+
+def _woven(parts: Sequence[Keys], turns: int) -> Keys:
+    """The parts take turns, each giving an equal run of its words."""
+    turn_of_word = np.concatenate([np.arange(len(part)) * turns // max(1, len(part)) for part in parts])
+    return np.concatenate(parts)[turn_of_word.argsort(kind="stable")]
 
 
 def readable_words(message: Extract, authserv_id: str | None = None) -> dict[int, str]:
@@ -100,15 +162,12 @@ def readable_words(message: Extract, authserv_id: str | None = None) -> dict[int
 
 
 def _spellings(chunk: str) -> list[str]:
+    """The words in a run of text without spaces, each as it stood before folding."""
     folded = [fold(character).lower() for character in chunk]
-    source = [index for index, piece in enumerate(folded) for _ in piece]
+    character_of_byte = [index for index, piece in enumerate(folded) for _ in piece]
     starts, ends = hashing.spans(b" " + b"".join(folded) + b" ")
+    first_bytes, last_bytes = starts - 1, ends - 2  # less the leading space; ends are exclusive
     return [
-        chunk[source[start - 1] : source[end - 2] + 1].lower()
-        for start, end in zip(starts, ends, strict=True)
+        chunk[character_of_byte[first] : character_of_byte[last] + 1].lower()
+        for first, last in zip(first_bytes, last_bytes, strict=True)
     ]
-
-
-def _features(pieces: Sequence[Keys], words: Keys, text_words: int, sender: int) -> Features:
-    keys = hashing.distinct(np.concatenate(pieces))
-    return Features(keys, keys.searchsorted(_FIELD_STARTS), words, text_words, sender)

@@ -29,6 +29,7 @@ class Field(IntEnum):
 
 
 WORD_FIELDS = range(Field.WORDS, Field.SUBJECT_GRAMS)
+GRAM_FIELDS = range(Field.SUBJECT_GRAMS, len(Field))
 
 _FIELD_OF_HEADER = {
     "received": Field.ROUTE,
