@@ -1,5 +1,6 @@
 """The model as the pipeline sees it: features in, an assessment for each user out."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Assessment(NamedTuple):
     shared_log_odds: float  # without this user's personal layer
     trained: bool
     pinned: bool | None = None  # whether a correction of a near copy said spam, if there was one
+    signs_log_odds: float = -math.inf  # from its signs alone, which need no training
 
 
 class Scorer:

@@ -17,9 +17,9 @@ from spamd.store.store import Store
 
 Progress = Callable[[int, int], object]  # done, and of how many
 
-_BATCH = 32
-_TAIL = 200
-_CHEAP_TO_REFIT = 5000
+_BATCH = 32  # messages featurized at once
+_TAIL = 200  # events applied at once
+_CHEAP_TO_REFIT = 5000  # messages
 _log = logging.getLogger(__name__)
 
 
@@ -28,7 +28,11 @@ class Fitted(NamedTuple):
     position: Position
 
 
-def refit(store: Store, config: Config, progress: Progress = max, workers: int = 1) -> Fitted:
+def _quietly(done: int, total: int) -> None:
+    """Progress that nobody watches."""
+
+
+def refit(store: Store, config: Config, progress: Progress = _quietly, workers: int = 1) -> Fitted:
     position, taught_messages = store.ledger.taught_messages()
     trainer = Trainer(Tables(config.model.slots))
 
@@ -63,7 +67,7 @@ def catch_up(store: Store, config: Config, model: Fitted) -> Fitted | None:
 
 
 def bring_up_to_date(
-    store: Store, config: Config, progress: Progress = max, workers: int = 1, *, thorough: bool = False
+    store: Store, config: Config, progress: Progress = _quietly, workers: int = 1, *, thorough: bool = False
 ) -> Fitted:
     """For a command. One that has just taught is `thorough`: it refits if that is due or cheap."""
     snapshot = snapshot_of(config)
@@ -86,6 +90,11 @@ def bring_up_to_date(
     return model
 
 
+def after_teaching(store: Store, config: Config, progress: Progress = _quietly, workers: int = 1) -> Fitted:
+    """The model to use and to save once lessons were recorded, the same whoever recorded them."""
+    return bring_up_to_date(store, config, progress, workers, thorough=True)
+
+
 def save(config: Config, model: Fitted) -> bool:
     snapshot = snapshot_of(config)
     try:
@@ -98,7 +107,7 @@ def save(config: Config, model: Fitted) -> bool:
     return True
 
 
-def current_tables(config: Config, progress: Progress = max, workers: int = 1) -> Tables:
+def current_tables(config: Config, progress: Progress = _quietly, workers: int = 1) -> Tables:
     """For scoring. Where there is no store yet, none is made."""
     if not store_exists(config):
         return Trainer(Tables(config.model.slots)).tables
