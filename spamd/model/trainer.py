@@ -1,6 +1,6 @@
 """Changes the tables: a lesson at a time, or from scratch in an order of its own.
 
-Counts can be taken back exactly; correction weights cannot. So lessons are applied at once, and a
+Counts can be taken back exactly; token weights cannot. So lessons are applied at once, and a
 refit later derives tables that depend on nothing but the lessons that stand.
 """
 
@@ -122,7 +122,7 @@ class Trainer:
                 to_weigh.append((features, spam, doubtful))
         self._record_padded(sampled_spam)
         for features, spam, doubtful in to_weigh:
-            votes.correct(tables, features, spam, prior, gently=doubtful)
+            votes.adjust_weights(tables, features, spam, prior, gently=doubtful)
         votes.count(tables, added[False], False, +1)
         votes.count(tables, added[True], True, +1)
         self._padding.extend(added[False])

@@ -1,4 +1,4 @@
-"""What the tables say about messages: a Naive Bayes vote per field, and per-token corrections."""
+"""What the tables say about messages: a Naive Bayes vote per field, and the token weights' margins."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,9 +21,9 @@ IS_TEXT = np.isin(np.arange(len(Field)), [Field.PAIRS, Field.WORDS, Field.TEXT_G
 # A field's vote is its mean log-likelihood ratio, as if it had this many neutral tokens more.
 NEUTRAL_TOKENS = 10
 
-_SMOOTHING = 0.05
-_RATE = 0.33
-_GRADIENT_FLOOR = 4e-4
+_SMOOTHING = 0.05  # every token is taken to have been seen this often in each class
+_RATE = 0.33  # the size of a token weight's first step
+_GRADIENT_FLOOR = 4e-4  # keeps a tiny first gradient from taking a full step
 _GENTLE_STEP = 2.0  # in log-odds
 _WORTH_A_STEP = 5e-3
 _STRETCHES = 8, 24  # words in a phrase, and in a passage
@@ -103,12 +103,12 @@ def _worst_stretches(ratios: Rows, lengths: NDArray[np.intp]) -> Iterator[Floats
 
 
 def error(log_odds: float, spam: bool) -> float:
-    """How wrong the corrections alone are, or 0 where a step would change nothing."""
+    """How wrong the token weights alone are, or 0 where a step would change nothing."""
     wrong = spam - sigmoid(log_odds)
     return wrong if abs(wrong) > _WORTH_A_STEP else 0.0
 
 
-def correct(tables: Tables, message: Features, spam: bool, prior: float, *, gently: bool) -> None:
+def adjust_weights(tables: Tables, message: Features, spam: bool, prior: float, *, gently: bool) -> None:
     """One AdaGrad step of logistic regression, with each field scaled to unit length.
 
     A gentle step is a short one, for a label that may be wrong.
@@ -133,7 +133,11 @@ def count(tables: Tables, messages: Sequence[Features], spam: bool, sign: int) -
     if not messages:
         return
     keys = np.concatenate([message.keys for message in messages])
-    np.add.at(tables.rows.reshape(-1), slots(tables, keys) * 4 + spam, np.float32(sign))
+    np.add.at(
+        tables.rows.reshape(-1),
+        slots(tables, keys) * tables.rows.shape[1] + (SPAM if spam else HAM),
+        np.float32(sign),
+    )
     every = [word_slots(tables, message.words) for message in messages]
     np.add.at(tables.occurrences[int(spam)], np.concatenate(every).astype(np.intp), np.int32(sign))
     each_once = np.concatenate([hashing.distinct(words) for words in every])
