@@ -13,7 +13,7 @@ import webencodings
 _PARAMETER = re.compile(
     r"""(?<![\w*-])([\w*-]+)\s*=\s*("[^"]*"|[^;\s"]+(?: +[^;\s"=(]+(?=\s|;|$))*|"[^;]*)"""
 )
-_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+")
+_MEDIA_TYPE = re.compile(r"(?<![\w.+-])[\w.+-]++/[\w.+-]+")
 _NOT_BASE64 = bytes(b for b in range(256) if not re.match(rb"[A-Za-z0-9+/=]", bytes([b])))
 _BASE64_RUN = re.compile(rb"[^=]{2,}")
 

@@ -10,8 +10,11 @@ from spamd.mail import limits
 from spamd.mail.visibility import remove_hidden
 
 # HTML5 parsers clone unclosed formatting elements into every later block, and merge repeated html and
-# body tags, at quadratic cost. Under other names they are ordinary inline elements.
-_FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u html body".split())
+# body tags, at quadratic cost. They copy an option into selectedcontent, at exponential cost.
+# Under other names all these are ordinary inline elements.
+_FORMATTING = frozenset(
+    "a b big code em font i nobr s small strike strong tt u html body selectedcontent".split()
+)
 _BLOCKS = frozenset(
     "td th tr br p div li h1 h2 h3 h4 h5 h6 hr dd dt table center blockquote pre option section article "
     "header footer button".split()

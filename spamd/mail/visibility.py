@@ -107,7 +107,9 @@ def _rules(document: LexborHTMLParser) -> dict[str, str]:
     """Declarations by class or id. Rules inside @media and the like apply only sometimes."""
     rules: dict[str, str] = {}
     depth = 0
-    for block in "".join(node.text() for node in document.tags("style")).lower().split("}"):
+    # Inside SVG, style elements nest, and the whole text of each would repeat all the inner ones.
+    sheet = "".join(node.text(deep=False) for node in document.tags("style"))
+    for block in sheet.lower().split("}"):
         selectors, *inner = block.split("{")
         if depth == 0 and len(inner) == 1 and len(rules) < _MAX_RULES:
             for selector in selectors.replace("<!--", "").split(",", _MAX_RULES):

@@ -36,6 +36,13 @@ def messages():
             b"".join(b'<p style="color:#%06x;background:#%06x">x' % (n, n * 7) for n in range(20_000))
         ),
         "long style": _html(b"".join(b'<p style="font:%s%d">x' % (b"1" * 2000, n) for n in range(500))),
+        "copied options": _html(
+            b"<select><button><selectedcontent></selectedcontent></button><option selected><ul><li>ab" * 10
+            + b"<select><selectedcontent></selectedcontent><option selected><table><td>ab" * 40
+        ),
+        "nested style sheets": _html(b"<math>" + b"<style>" * 5000 + b"p}" * 20_000),
+        "types without a slash": multipart % (0, 0)
+        + b"".join(b"Content-Type: %d%s\r\n\r\n\r\n--0\r\n" % (n, b"t" * 4000) for n in range(120)),
         "long style sheet": _html(
             b"<style>" + b".a,.b{display:none}" * 50_000 + b"</style>" + b"<p class='a b'>x" * 5000
         ),
