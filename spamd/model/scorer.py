@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from spamd.evidence import signs
 from spamd.evidence.features import Features
 from spamd.model import personal, pins
 from spamd.model.scoring import Breakdown, Calibrated, Textbook
@@ -55,4 +56,5 @@ class Scorer:
 
     def _for_user(self, user: int, features: Features, shared: float, trained: bool) -> Assessment:
         pinned = pins.verdict(self.tables, user, features) if isinstance(self._model, Calibrated) else None
-        return Assessment(shared + self._model.personal_shift(user, features), shared, trained, pinned)
+        log_odds = shared + self._model.personal_shift(user, features)
+        return Assessment(log_odds, shared, trained, pinned, signs.day_one_log_odds(features.signs))

@@ -30,6 +30,7 @@ _PERSONAL_LESSONS = 500
 _PERSONAL_MARGIN = 3.0
 _MAY_BE_A_SLIP = 4.0  # log-odds against a correction
 _PIN_MARGIN = 8.0
+_WORTH_A_LOOK = 0.9
 
 
 class Trainer:
@@ -40,6 +41,7 @@ class Trainer:
         self.calibrator = Calibrator()
         self.allowances = Allowances()
         self.counted: dict[int, bool] = {}  # each message in the counts, and whether as spam
+        self.doubts: dict[int, float] = {}  # for a message, the chance that its label is wrong
         self.changes = 0
         self.tainted = False  # holds traces of something that was forgotten
         self._uncalibrated = 0
@@ -117,6 +119,9 @@ class Trainer:
                 self._uncalibrated += 1
                 sampled_spam += [features] * spam
             self.counted[taught.message] = spam
+            self.doubts.pop(taught.message, None)
+            if calibrating and (wrong := sigmoid(-score if spam else score)) > _WORTH_A_LOOK:
+                self.doubts[taught.message] = wrong
             added[spam].append(features)
             if votes.error(prior + margin, spam):
                 to_weigh.append((features, spam, doubtful))

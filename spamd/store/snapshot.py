@@ -5,6 +5,7 @@ A snapshot is only a cache of the ledger. One that can't be used is reported and
 
 import logging
 import time
+import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,9 +21,10 @@ from spamd.model.trainer import Trainer
 from spamd.store import files
 from spamd.store.ledger import Position
 
-FORMAT = 1
+FORMAT = 2
 
 _ABANDONED_SECONDS = 600
+_UNREADABLE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError)
 _log = logging.getLogger(__name__)
 
 
@@ -43,6 +45,7 @@ class _Header(msgspec.Struct):
     taken: dict[str, int]
     spent: dict[str, float]
     echoes_left: int
+    doubts: dict[int, float]
 
 
 class Snapshot:
@@ -75,7 +78,25 @@ class Snapshot:
             return None
         return status.st_ino, status.st_mtime_ns
 
-    def save(self, trainer: Trainer, position: Position) -> None:
+    def edition(self) -> str | None:
+        """The id that `save` gave the file. None if there is none to read. It costs about 0.1 ms."""
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.comment.decode() or None
+        except _UNREADABLE:
+            return None
+
+    def doubts(self) -> dict[int, float] | None:
+        """The saved model's doubts about labels, without loading its tables."""
+        try:
+            with self.path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                return msgspec.json.decode(archive["header"].tobytes(), type=_Header).doubts
+        except _UNREADABLE:
+            return None
+
+    def save(self, trainer: Trainer, position: Position) -> str:
+        """Returns the new edition."""
+        edition = uuid.uuid4().hex
         allowances = trainer.allowances
         header = _Header(
             self.recipe,
@@ -85,21 +106,26 @@ class Snapshot:
             allowances.taken,
             allowances.spent,
             allowances.echoes_left,
+            trainer.doubts,
         )
         files.make_folder(self.path.parent)
         for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
             if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
                 leftover.unlink(missing_ok=True)
-        with files.replacing(self.path, self.owner_like) as file:
-            np.savez(
-                file,
-                header=np.frombuffer(msgspec.json.encode(header), np.uint8),
-                tables=trainer.tables.buffer,
-                messages=np.fromiter(trainer.counted, np.int64),
-                labels=np.fromiter(trainer.counted.values(), np.bool_),
-                samples=trainer.calibrator.samples,
-                seen=trainer.calibrator.seen,
-            )
+        arrays = {
+            "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
+            "tables": trainer.tables.buffer,
+            "messages": np.fromiter(trainer.counted, np.int64),
+            "labels": np.fromiter(trainer.counted.values(), np.bool_),
+            "samples": trainer.calibrator.samples,
+            "seen": trainer.calibrator.seen,
+        }
+        with files.replacing(self.path, self.owner_like) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.comment = edition.encode()
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+        return edition
 
     def load(self) -> tuple[Trainer, Position] | None:
         try:
@@ -116,18 +142,11 @@ class Snapshot:
                 trainer.calibrator.seen[:] = archive["seen"]
         except FileNotFoundError:
             return None
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-            EOFError,
-            RuntimeError,
-            zipfile.BadZipFile,
-            msgspec.DecodeError,
-        ) as error:
+        except _UNREADABLE as error:
             _log.warning("model %s cannot be read (%s); rebuilding it from the ledger", self.path, error)
             return None
         trainer.changes, trainer.tainted = header.changes, header.tainted
+        trainer.doubts = header.doubts
         trainer.allowances.taken.update(header.taken)
         trainer.allowances.spent, trainer.allowances.echoes_left = header.spent, header.echoes_left
         return trainer, header.position

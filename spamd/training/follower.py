@@ -95,16 +95,16 @@ def after_teaching(store: Store, config: Config, progress: Progress = _quietly, 
     return bring_up_to_date(store, config, progress, workers, thorough=True)
 
 
-def save(config: Config, model: Fitted) -> bool:
+def save(config: Config, model: Fitted) -> str | None:
+    """The snapshot's new edition, or None if it could not be written."""
     snapshot = snapshot_of(config)
     try:
-        snapshot.save(*model)
+        return snapshot.save(*model)
     except OSError as error:
         _log.warning(
             "model %s cannot be saved (%s); it will be derived from the ledger again", snapshot.path, error
         )
-        return False
-    return True
+        return None
 
 
 def current_tables(config: Config, progress: Progress = _quietly, workers: int = 1) -> Tables:
