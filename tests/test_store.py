@@ -23,6 +23,7 @@ from spamd.training import follower
 from tests.support import mail
 from tests.support.models import teachings
 from tests.support.site import COMMAND
+from tests.support.waiting import eventually
 
 CONFIG = Config(model=Model(slots=1 << 16))
 BASE = list(synthetic.stream(60))
@@ -154,29 +155,31 @@ def test_a_lease_has_one_holder(store, location):
     with Store(location) as other:
         assert other.database.lease("a")
         assert (store.database.lease("a"), store.database.lease("b")) == (False, True)
-    time.sleep(0.2)
-    assert store.database.lease("a")
+    eventually(lambda: store.database.lease("a"))
 
 
 def contents(store):
-    return {table: sorted(store.database.rows(f"SELECT * FROM {table}"), key=repr) for table in schema.TABLES}
+    return {
+        table.name: sorted(store.database.rows(f"SELECT * FROM {table.name}"), key=repr)
+        for table in schema.tables_of(1)
+    }
 
 
 def test_format_1_opens_whole_and_moves_between_databases(store):
     """The fixture was written by the release that introduced the format. Never write it again."""
     stored = (mail.ROOT / "tests/stores/format-1.backup").read_bytes()
     with pytest.raises(StoreError, match="damaged"):
-        backup.restore(store, io.BytesIO(stored[:-200]), "cut")
+        backup.restore(store.database, io.BytesIO(stored[:-200]), "cut")
     assert store.ledger.counts() == (0, 0)
-    backup.restore(store, io.BytesIO(stored), "whole")
+    backup.restore(store.database, io.BytesIO(stored), "whole")
     assert follower.refit(store, CONFIG).trainer.tables.messages.tolist() == [13, 13]
     assert all(contents(store).values())
-    backup.export(store, exported := io.BytesIO())
+    backup.export(store.database, exported := io.BytesIO())
     with Store(":memory:") as copy:
-        backup.restore(copy, io.BytesIO(exported.getvalue()), "again")
+        backup.restore(copy.database, io.BytesIO(exported.getvalue()), "again")
         assert contents(copy) == contents(store)
     with pytest.raises(StoreError, match="not empty"):
-        backup.restore(store, io.BytesIO(stored), "twice")
+        backup.restore(store.database, io.BytesIO(stored), "twice")
 
 
 def test_a_format_1_file_opens(site):
@@ -202,10 +205,12 @@ def test_kill_9_leaves_all_that_was_acknowledged(trained, waits_for):
     more = trained.mbox(mail.hams(600, seed=8))
     process = subprocess.Popen([*COMMAND, "train", "--ham", more], env=trained.environment)
     while process.poll() is None and not any(trained.store.parent.glob(waits_for)):
-        time.sleep(0.001)
+        os.sched_yield()
     process.send_signal(signal.SIGKILL)
     assert process.wait() == -signal.SIGKILL
-    assert trained.counts() >= (60, 60)
+    ham, spam = trained.counts()
+    assert 60 <= ham <= 660
+    assert spam == 60
     assert trained.verdicts([mail.SPAM]) == ["spam"]
     trained.run("train", "--ham", more)
     assert trained.counts() == (660, 60)

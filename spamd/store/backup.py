@@ -1,11 +1,15 @@
-"""A whole store as one portable file: gzipped JSON, a header line and then a row per line."""
+"""A whole store as one portable file: gzipped JSON, a header line and then a row per line.
 
-import base64
+A backup that is cut short, damaged or not a backup at all raises StoreError, and imports nothing.
+"""
+
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby, islice
-from operator import itemgetter
+from types import GenericAlias
 from typing import IO, Any
 
 import msgspec
@@ -13,65 +17,101 @@ import msgspec
 from spamd.errors import StoreError
 from spamd.store import schema
 from spamd.store.database import Database, Row
-from spamd.store.store import Store
+from spamd.store.tables import Table
 
-_PAGE = 1000
-_KEY_COLUMNS = {"copies": 2, "whereabouts": 2}  # how many leading columns make the key, if not one
-
-
-def export(store: Store, target: IO[bytes]) -> None:
-    """Consistent, even while the store is being written."""
-    with store.database.transaction(write=False), gzip.GzipFile("", "wb", 1, target) as file:
-        file.write(msgspec.json.encode({"spamd": "backup", "format": schema.FORMAT}) + b"\n")
-        for table in schema.TABLES:
-            for row in _rows(store.database, table):
-                file.write(msgspec.json.encode([table, *row]) + b"\n")
+_PAGE = 200  # rows at a time: a held message's chunks are rows too
+_LONGEST_HEADER = 1000
+_LONGEST_LINE = 16 * 1024 * 1024
+_GZIP_MAGIC = b"\x1f\x8b"
+_SQLITE_MAGIC = b"SQLite format 3"
+# From format 2 on, the last line. Once gunzipped, a backup has no other way to show that it is whole.
+_END = ["end"]
+_FIRST_FORMAT_WITH_END = 2
+_NEVER_OVERWRITTEN = (schema.EVENTS, schema.RULES, schema.HELD)
 
 
-def restore(store: Store, source: IO[bytes], name: str) -> None:
-    """All or nothing, and only into a store that has learned nothing."""
-    database = store.database
+def export(database: Database, target: IO[bytes]) -> None:
+    """In the store's own format. Consistent, even while the store is being written."""
+    with database.transaction(write=False), gzip.GzipFile("", "wb", 1, target) as file:
+        format = database.value("SELECT format FROM ledger")
+        file.write(_line({"spamd": "backup", "format": format}))
+        for table in schema.tables_of(format):
+            for page in _pages(database, table):
+                file.write(b"".join(_line([table.name, *row]) for row in page))
+        if format >= _FIRST_FORMAT_WITH_END:
+            file.write(_line(_END))
+
+
+def restore(database: Database, source: IO[bytes], name: str) -> None:
+    """All or nothing, and only into a store without lessons, rules or held mail."""
+    buffered = io.BufferedReader(source)  # type: ignore[type-var]  # it needs only readinto
     try:
-        with database.transaction(), gzip.GzipFile(fileobj=source) as file:
-            if store.ledger.position().seq:
-                raise StoreError(f"store {database.name} is not empty; import into a new one")
-            header = msgspec.json.decode(file.readline(1000), type=dict)
-            if header != {"spamd": "backup", "format": schema.FORMAT}:
-                raise StoreError(
-                    f"{name} is not a backup that this release can read: it starts with {header}"
-                )
-            for table in schema.TABLES:
-                database.rows(f"DELETE FROM {table}")
-            for table, lines in groupby(map(msgspec.json.decode, file), itemgetter(0)):
-                columns = _columns(table)
-                binary = [f"{column} BYTEA" in schema.TABLES[table] for column in columns]
-                while page := list(islice(lines, _PAGE)):
-                    rows = [_decoded(line[1:], binary) for line in page]
-                    database.many(f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", rows)
-            schema.prepare(database)
-    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
+        is_gzipped = buffered.peek().startswith(_GZIP_MAGIC)
+        file = gzip.GzipFile(fileobj=buffered) if is_gzipped else buffered
+        format = _format_in(file.readline(_LONGEST_HEADER), name)
+        lines = map(msgspec.json.decode, iter(partial(file.readline, _LONGEST_LINE), b""))
+        with database.transaction():
+            _empty(database, format)
+            _fill(database, format, lines)
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, OverflowError) as error:
         raise StoreError(f"{name} is damaged, or is not a spamd backup: {error}") from error
+    finally:
+        buffered.detach()
 
 
-def _columns(table: str) -> list[str]:
-    definition = schema.TABLES[table].partition(", PRIMARY KEY (")[0].partition(", UNIQUE (")[0]
-    return [column.split()[0] for column in definition.split(",")]
+def _line(value: object) -> bytes:
+    return msgspec.json.encode(value) + b"\n"
 
 
-def _rows(database: Database, table: str) -> Iterator[Row]:
-    size = _KEY_COLUMNS.get(table, 1)
-    key = ", ".join(_columns(table)[:size])
-    page = database.rows(f"SELECT * FROM {table} ORDER BY {key} LIMIT {_PAGE}")
+def _pages(database: Database, table: Table) -> Iterator[list[Row]]:
+    key = ", ".join(table.key)
+    key_positions = [list(table.columns).index(column) for column in table.key]
+    select = f"SELECT {table.column_list} FROM {table.name}"
+    after = f"WHERE ({key}) > ({', '.join('?' for _ in table.key)})"
+    order = f"ORDER BY {key} LIMIT {_PAGE}"
+    page = database.rows(f"{select} {order}")
     while page:
-        yield from page
-        after = f"({key}) > ({','.join('?' * size)})"
-        page = database.rows(
-            f"SELECT * FROM {table} WHERE {after} ORDER BY {key} LIMIT {_PAGE}", *page[-1][:size]
+        yield page
+        last_key = [page[-1][position] for position in key_positions]
+        page = database.rows(f"{select} {after} {order}", *last_key)
+
+
+def _format_in(first_line: bytes, name: str) -> int:
+    if first_line.startswith(_SQLITE_MAGIC):
+        raise StoreError(
+            f"{name} is a SQLite database, not a backup; name it as `store` in a configuration, "
+            "and run `spamd export` with that"
         )
+    match msgspec.json.decode(first_line):
+        case {"spamd": "backup", "format": int(format)} if format > schema.FORMAT:
+            raise StoreError(f"{name} has format {format}, from a newer release")
+        case {"spamd": "backup", "format": int(format)} if format > 0:
+            return format
+    raise ValueError("it does not start with a backup's header")
 
 
-def _decoded(values: list[Any], binary: list[bool]) -> list[Any]:
-    return [
-        base64.b64decode(value) if is_binary else value
-        for value, is_binary in zip(values, binary, strict=True)
-    ]
+def _empty(database: Database, format: int) -> None:
+    tables = schema.tables_of(format)
+    for table in _NEVER_OVERWRITTEN:
+        if table in tables and database.value(f"SELECT 1 FROM {table.name} LIMIT 1"):
+            raise StoreError(f"store {database.name} is not empty; import into a new one")
+    for table in tables:
+        database.rows(f"DELETE FROM {table.name}")
+
+
+def _fill(database: Database, format: int, lines: Iterator[list[Any]]) -> None:
+    """Migrations so far only add tables, so an older backup's rows go in as they are."""
+    tables = {table.name: table for table in schema.tables_of(format)}
+    ended = format < _FIRST_FORMAT_WITH_END
+    for table_name, group in groupby(lines, key=lambda line: line[0]):
+        if [table_name] == _END:
+            ended = True
+            continue
+        table = tables[table_name]
+        row_type = GenericAlias(tuple, tuple(kind.python for kind in table.columns.values()))
+        while page := list(islice(group, _PAGE)):
+            database.insert(table, [msgspec.convert(values, row_type) for _, *values in page])
+    last_event = database.value("SELECT coalesce(max(seq), 0) FROM events")
+    if not ended or database.rows("SELECT head FROM ledger") != [(last_event,)]:
+        raise EOFError("it is cut short")
+    database.rows("UPDATE ledger SET format = ?", schema.FORMAT)

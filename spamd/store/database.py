@@ -1,20 +1,20 @@
-"""The little that differs between SQLite and PostgreSQL. Driver errors become StoreError."""
+"""What the store asks of a database, whether SQLite or PostgreSQL. Driver errors become StoreError."""
 
 import hashlib
 import re
-import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any
+from typing import Any, Protocol
 
 from spamd.errors import StoreError
-from spamd.store import files
+from spamd.store.tables import Table
 
 Row = tuple[Any, ...]
 
-_BUSY_SECONDS = 10
+BUSY_SECONDS = 10  # how long a writer waits for its turn
+NO_LIMIT = 2**62
+
 _IN_LIST = 500
 _SECRET = re.compile(r"(?<=://)([^:/@]*):[^/]*@|([?&]password=)[^&]*")
 
@@ -27,14 +27,27 @@ def without_password(url: str) -> str:
     return _SECRET.sub(lambda found: f"{found[2]}***" if found[2] else f"{found[1]}:***@", url)
 
 
-def connect(location: str) -> "Database":
-    return _PostgreSQL(location) if is_postgresql(location) else _SQLite(location)
+def storable(text: str) -> str:
+    """File names and mail need not be valid text, but columns must."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")
+
+
+def lease_key(name: str) -> bytes:
+    return hashlib.sha256(name.encode(errors="replace")).digest()[:8]
+
+
+class PendingUpgrade(Protocol):
+    def stand_ins(self) -> str | None:
+        """The items of a WITH clause, for the tables that are missing. None if none is any longer."""
+
+    def run(self) -> None: ...
 
 
 class Database(ABC):
     """One connection, for one thread at a time. Statements use ? for parameters."""
 
     name: str
+    pending_upgrade: PendingUpgrade | None = None  # set while the store has an older format
     _connection: Any
     _errors: tuple[type[Exception], ...]
     _begin_write: Sequence[str]
@@ -42,9 +55,11 @@ class Database(ABC):
     _in_transaction = False
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        with self._translating():
-            cursor = self._connection.execute(self._dialect(statement), parameters)
-            return list(cursor.fetchall()) if cursor.description else []
+        if not self._in_transaction:
+            self.check()
+        if self.pending_upgrade and statement.startswith("SELECT"):
+            statement = self._with_stand_ins(statement, self.pending_upgrade)
+        return self._execute(statement, parameters)
 
     def value(self, statement: str, *parameters: object) -> Any:
         found = self.rows(statement, *parameters)
@@ -70,12 +85,16 @@ class Database(ABC):
         if self._in_transaction:
             yield
             return
+        self.check()
+        if write and (upgrade := self.pending_upgrade):
+            self._upgrade(upgrade)
         self._in_transaction = True
         try:
             for statement in self._begin_write if write else self._begin_read:
-                self.rows(statement)
+                self._execute(statement)
             yield
-            self.rows("COMMIT")
+            self.check()
+            self._execute("COMMIT")
         except BaseException:
             with self._translating():
                 self._connection.rollback()
@@ -87,6 +106,14 @@ class Database(ABC):
         self._connection.close()
 
     @abstractmethod
+    def insert(self, table: Table, rows: Sequence[Sequence[object]], on_conflict: str = "") -> None:
+        """Whole rows. `on_conflict` is what to do about one whose key is taken, such as DO NOTHING."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise StoreError if this connection no longer leads to the store. Every use of it checks."""
+
+    @abstractmethod
     def tables(self) -> set[str]: ...
 
     @abstractmethod
@@ -94,8 +121,16 @@ class Database(ABC):
         """Whether this connection has the name to itself. It keeps it until it closes or dies."""
 
     @abstractmethod
+    def skip_syncing(self) -> None:
+        """From now on, commits do not wait for the disk. A power cut may undo the last ones, whole."""
+
+    @abstractmethod
     def scrub(self) -> None:
-        """Overwrite deleted rows on disk, as far as the database allows."""
+        """Overwrite deleted rows on disk, as far as that is cheap."""
+
+    @abstractmethod
+    def rewrite(self) -> None:
+        """Write the database's files anew, so that nothing deleted is left in them. Writers wait."""
 
     @abstractmethod
     def verify(self) -> None:
@@ -104,106 +139,44 @@ class Database(ABC):
     @abstractmethod
     def _dialect(self, statement: str) -> str: ...
 
+    def _execute(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
+        with self._translating():
+            cursor = self._connection.execute(self._dialect(statement), parameters)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    @staticmethod
+    def _insertion(table: Table, row_count: int, on_conflict: str) -> str:
+        row = f"({','.join('?' for _ in table.columns)})"
+        statement = f"INSERT INTO {table.name} ({table.column_list}) VALUES {','.join([row] * row_count)}"
+        if on_conflict:
+            return f"{statement} ON CONFLICT ({', '.join(table.key)}) {on_conflict}"
+        return statement
+
+    def _with_stand_ins(self, statement: str, upgrade: PendingUpgrade) -> str:
+        with self._as_it_is(upgrade):
+            stand_ins = upgrade.stand_ins()
+        if stand_ins is None:  # another process has upgraded it
+            self.pending_upgrade = None
+            return statement
+        return f"WITH {stand_ins} {statement}"
+
+    def _upgrade(self, upgrade: PendingUpgrade) -> None:
+        with self._as_it_is(upgrade):
+            upgrade.run()
+        self.pending_upgrade = None
+
+    @contextmanager
+    def _as_it_is(self, upgrade: PendingUpgrade) -> Iterator[None]:
+        """The upgrade's own statements must see the database as it is."""
+        self.pending_upgrade = None
+        try:
+            yield
+        finally:
+            self.pending_upgrade = upgrade
+
     @contextmanager
     def _translating(self) -> Iterator[None]:
         try:
             yield
         except self._errors as error:
             raise StoreError(f"store {self.name}: {' '.join(str(error).split())}") from error
-
-
-class _SQLite(Database):
-    _errors = (sqlite3.Error, OSError)
-    _begin_write = ("BEGIN IMMEDIATE",)
-    _begin_read = ("BEGIN",)
-
-    def __init__(self, location: str) -> None:
-        self.name = location
-        self._leases: dict[str, IO[bytes] | None] = {}
-        with self._translating():
-            if location != ":memory:":
-                files.create(Path(location))
-            self._connection = sqlite3.connect(
-                location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-        for pragma in ("synchronous = FULL", "secure_delete = ON", "cache_size = -8000"):
-            self.rows(f"PRAGMA {pragma}")
-        if not self.tables():
-            self.rows("PRAGMA journal_mode = WAL")
-
-    def tables(self) -> set[str]:
-        return {name for (name,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")}
-
-    def lease(self, name: str) -> bool:
-        if self._leases.get(name) is None:
-            path = Path(f"{self.name}.lease-{_digest(name).hex()}")
-            with self._translating():
-                self._leases[name] = files.lock(path, wait=False, like=Path(self.name))
-        return self._leases[name] is not None
-
-    def scrub(self) -> None:
-        self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    def verify(self) -> None:
-        if (found := self.value("PRAGMA quick_check(1)")) != "ok":
-            raise StoreError(f"store {self.name} is damaged: {found}")
-
-    def close(self) -> None:
-        for lease in filter(None, self._leases.values()):
-            lease.close()
-        super().close()
-
-    def _dialect(self, statement: str) -> str:
-        return statement.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB")
-
-
-class _PostgreSQL(Database):
-    _begin_write = ("BEGIN", "SELECT pg_advisory_xact_lock(hashtext('spamd'), hashtext(current_schema()))")
-    _begin_read = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
-
-    def __init__(self, location: str) -> None:
-        self.name = without_password(location)
-        self._leases: set[str] = set()
-        try:
-            import psycopg
-        except ImportError:
-            raise StoreError(
-                "a PostgreSQL store needs spamd's 'postgresql' extra: pip install 'psycopg[binary]'"
-            ) from None
-        self._errors = (psycopg.Error,)
-        with self._translating():
-            self._connection = psycopg.connect(
-                location, autocommit=True, connect_timeout=5, keepalives_idle=10, tcp_user_timeout=30_000
-            )
-        # The server must notice a dead machine, to release its leases and locks.
-        for setting in (
-            "tcp_keepalives_idle = 10",
-            "tcp_keepalives_interval = 2",
-            f"lock_timeout = '{_BUSY_SECONDS}s'",
-        ):
-            self.rows(f"SET {setting}")
-
-    def tables(self) -> set[str]:
-        return {
-            name
-            for (name,) in self.rows("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
-        }
-
-    def lease(self, name: str) -> bool:
-        key = int.from_bytes(_digest(name), signed=True)
-        if name not in self._leases and self.value("SELECT pg_try_advisory_lock(?)", key):
-            self._leases.add(name)
-        return name in self._leases
-
-    def scrub(self) -> None:
-        """Autovacuum reclaims deleted rows in its own time."""
-
-    def verify(self) -> None:
-        """The server looks after its own files."""
-
-    def _dialect(self, statement: str) -> str:
-        return statement.replace("?", "%s")
-
-
-def _digest(name: str) -> bytes:
-    return hashlib.sha256(name.encode(errors="replace")).digest()[:8]

@@ -1,6 +1,7 @@
 """Private files that are replaced atomically, and locks between processes."""
 
 import fcntl
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,3 +67,20 @@ def lock(path: Path, *, wait: bool, like: Path | None = None) -> IO[bytes] | Non
         file.close()
         return None
     return file
+
+
+@contextmanager
+def locked(path: Path, like: Path | None = None) -> Iterator[None]:
+    create(path, like)
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def starting_with(prefix: Path) -> list[Path]:
+    return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}*"))
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """What `replacing` is writing, or was when its process was killed."""
+    return starting_with(path.with_name(f".{path.name}."))

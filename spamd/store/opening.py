@@ -1,11 +1,14 @@
 """Opens the store that a configuration names."""
 
+import logging
 from pathlib import Path
 
 from spamd.config import Config
 from spamd.errors import StoreError
 from spamd.store.snapshot import Recipe, Snapshot
 from spamd.store.store import IN_MEMORY, Store
+
+_log = logging.getLogger(__name__)
 
 
 def snapshot_of(config: Config) -> Snapshot:
@@ -16,14 +19,19 @@ def store_exists(config: Config) -> bool:
     return config.is_shared_store or Path(config.store).exists()
 
 
-def open_store(config: Config) -> Store:
-    """Creates the store if there is none, but never mistakes a truncated one for a new one."""
+def open_store(config: Config, *, create: bool = True) -> Store:
+    """Never mistakes a truncated store for a new one.
+
+    A running daemon passes `create=False`: a store that has gone is trouble, not a fresh start.
+    """
     path = Path(config.store)
     if path.is_file() and not path.stat().st_size and snapshot_of(config).stamp():
         raise StoreError(
             f"store {path} is empty, but has a model beside it; restore a backup, or delete it to start anew"
         )
-    return Store(config.store)
+    if create and not store_exists(config) and snapshot_of(config).stamp():
+        _log.warning("store %s is missing, though a model of it is left; starting an empty one", path)
+    return Store(config.store, config.state_stem, create=create)
 
 
 def existing_store(config: Config) -> Store:

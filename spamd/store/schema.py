@@ -1,66 +1,220 @@
-"""The store's tables, format version 1. docs/store.md describes them."""
+"""The store's tables, and the numbered migration that brought each. docs/store.md describes them.
 
-import uuid
+A migration that has been released is never edited: a change is the next one.
+"""
 
-from spamd.errors import StoreError
-from spamd.store.database import Database
+from collections.abc import Mapping
+from typing import NamedTuple
 
-FORMAT = 1
+from spamd.store.tables import BYTES, INTEGER, REAL, TEXT, Table, optional
 
-TABLES = {
-    "ledger": "format BIGINT NOT NULL, id TEXT NOT NULL, head BIGINT NOT NULL, compacted BIGINT NOT NULL",
-    "messages": """
-        id BIGINT PRIMARY KEY, identity BYTEA NOT NULL UNIQUE,
-        spam BIGINT NOT NULL, deliberate BIGINT NOT NULL, taught DOUBLE PRECISION NOT NULL""",
-    "extracts": "message BIGINT PRIMARY KEY, data BYTEA NOT NULL",
-    "events": """
-        seq BIGINT PRIMARY KEY, time DOUBLE PRECISION NOT NULL, action TEXT NOT NULL,
-        message BIGINT NOT NULL, owner TEXT NOT NULL, spam BIGINT NOT NULL, authority BIGINT NOT NULL,
-        source TEXT NOT NULL, reason TEXT NOT NULL, standing BIGINT NOT NULL""",
-    "sources": """
-        name TEXT PRIMARY KEY,
-        succeeded DOUBLE PRECISION, learned DOUBLE PRECISION, failed DOUBLE PRECISION, error TEXT""",
-    "folders": """
-        id BIGINT PRIMARY KEY, account TEXT NOT NULL, name TEXT NOT NULL,
-        stamp TEXT, waiting DOUBLE PRECISION, UNIQUE (account, name)""",
-    "copies": """
-        folder BIGINT NOT NULL, name TEXT NOT NULL, identity BYTEA NOT NULL, flags TEXT NOT NULL,
-        waiting DOUBLE PRECISION, gone DOUBLE PRECISION, PRIMARY KEY (folder, name)""",
-    "whereabouts": """
-        identity BYTEA NOT NULL, account TEXT NOT NULL, place TEXT NOT NULL, deliveries TEXT NOT NULL,
-        settled BIGINT NOT NULL, touched DOUBLE PRECISION NOT NULL, PRIMARY KEY (identity, account)""",
+
+class Migration(NamedTuple):
+    format: int  # the one that it leads to
+    tables: tuple[Table, ...]
+    indexes: Mapping[str, str]
+
+
+LEDGER = Table("ledger", {"format": INTEGER, "id": TEXT, "head": INTEGER, "compacted": INTEGER}, key=("id",))
+MESSAGES = Table(
+    "messages",
+    {"id": INTEGER, "identity": BYTES, "spam": INTEGER, "deliberate": INTEGER, "taught": REAL},
+    key=("id",),
+    unique=("identity",),
+)
+EXTRACTS = Table("extracts", {"message": INTEGER, "data": BYTES}, key=("message",))
+EVENTS = Table(
+    "events",
+    {
+        "seq": INTEGER,
+        "time": REAL,
+        "action": TEXT,
+        "message": INTEGER,
+        "owner": TEXT,
+        "spam": INTEGER,
+        "authority": INTEGER,
+        "source": TEXT,
+        "reason": TEXT,
+        "standing": INTEGER,
+    },
+    key=("seq",),
+)
+SOURCES = Table(
+    "sources",
+    {
+        "name": TEXT,
+        "succeeded": optional(REAL),
+        "learned": optional(REAL),
+        "failed": optional(REAL),
+        "error": optional(TEXT),
+    },
+    key=("name",),
+)
+FOLDERS = Table(
+    "folders",
+    {"id": INTEGER, "account": TEXT, "name": TEXT, "stamp": optional(TEXT), "waiting": optional(REAL)},
+    key=("id",),
+    unique=("account", "name"),
+)
+COPIES = Table(
+    "copies",
+    {
+        "folder": INTEGER,
+        "name": TEXT,
+        "identity": BYTES,
+        "flags": TEXT,
+        "waiting": optional(REAL),
+        "gone": optional(REAL),
+    },
+    key=("folder", "name"),
+)
+WHEREABOUTS = Table(
+    "whereabouts",
+    {
+        "identity": BYTES,
+        "account": TEXT,
+        "place": TEXT,
+        "deliveries": TEXT,
+        "settled": INTEGER,
+        "touched": REAL,
+    },
+    key=("identity", "account"),
+)
+
+COUNTERS = Table("counters", {"name": TEXT, "value": INTEGER}, key=("name",))
+# What is searched for. It is kept narrow, so that reading a million rows is quick.
+JOURNAL = Table(
+    "journal",
+    {
+        "seq": INTEGER,  # its time in microseconds, made unique
+        "id": TEXT,
+        "identity": optional(BYTES),
+        "sender_key": TEXT,
+        "author_key": TEXT,
+        "subject_key": TEXT,
+        "message_id": TEXT,
+        "queue_id": TEXT,
+        "sketch": optional(BYTES),
+        "room": INTEGER,  # the bytes that it is reckoned to take, in all three tables
+    },
+    key=("seq",),
+)
+JOURNAL_DETAILS = Table("journal_details", {"entry": INTEGER, "data": BYTES}, key=("entry",))
+_OUTCOME = {
+    "position": INTEGER,
+    "recipient": TEXT,
+    "owner": TEXT,
+    "verdict": TEXT,
+    "probability": optional(REAL),
+    "model_probability": optional(REAL),
+    "action": TEXT,
+    "reason": optional(TEXT),
+    "verdict_of": optional(TEXT),
+    "reply": optional(TEXT),
+    "domain": TEXT,
 }
-_INDEXES = {
-    "events_by_message": "events (message)",
-    "events_withdrawn": "events (seq) WHERE standing = 0",
-    "messages_by_worth": "messages (deliberate, taught)",
-    "copies_by_identity": "copies (identity)",
-}
+JOURNAL_OUTCOMES = Table(
+    "journal_outcomes", {"entry": INTEGER, **_OUTCOME}, key=("entry", "position"), clustered=True
+)
+DAILY_VERDICTS = Table(
+    "daily_verdicts",
+    {"day": TEXT, "domain": TEXT, "verdict": TEXT, "action": TEXT, "total": INTEGER},
+    key=("day", "domain", "verdict", "action"),
+    clustered=True,
+)
+DAILY_SCORES = Table(
+    "daily_scores",
+    {"day": TEXT, "domain": TEXT, "thousandths": INTEGER, "total": INTEGER},
+    key=("day", "domain", "thousandths"),
+    clustered=True,
+)
+WIRE_SIGNS = Table(
+    "wire_signs", {"identity": BYTES, "signs": TEXT, "time": REAL}, key=("identity",), clustered=True
+)
+RULES = Table(
+    "rules",
+    {
+        "id": INTEGER,
+        "kind": TEXT,
+        "sender": TEXT,
+        "owner": TEXT,
+        "domain": TEXT,
+        "needs_proof": INTEGER,
+        "time": REAL,
+        "made_by": TEXT,
+    },
+    key=("id",),
+    unique=("sender", "owner", "domain"),
+    owner="owner",
+)
+HELD = Table(
+    "held",
+    {"id": TEXT, "time": REAL, "expires": REAL, "size": INTEGER, "command": BYTES, "details": BYTES},
+    key=("id",),
+)
+HELD_RECIPIENTS = Table(
+    "held_recipients", {"held": TEXT, **_OUTCOME, "command": BYTES}, key=("held", "position")
+)
+HELD_CHUNKS = Table(
+    "held_chunks", {"held": TEXT, "position": INTEGER, "data": BYTES}, key=("held", "position")
+)
+CORRESPONDENTS = Table(
+    "correspondents",
+    {"owner": TEXT, "key": INTEGER, "seq": INTEGER, "time": REAL},
+    key=("owner", "key"),
+    clustered=True,
+    owner="owner",
+)
+AUDIT = Table(
+    "audit",
+    {"seq": INTEGER, "time": REAL, "made_by": TEXT, "action": TEXT, "detail": TEXT, "owner": TEXT},
+    key=("seq",),
+    owner="owner",
+)
+
+MIGRATIONS = (
+    Migration(
+        1,
+        (LEDGER, MESSAGES, EXTRACTS, EVENTS, SOURCES, FOLDERS, COPIES, WHEREABOUTS),
+        {
+            "events_by_message": "events (message)",
+            "events_withdrawn": "events (seq) WHERE standing = 0",
+            "messages_by_worth": "messages (deliberate, taught)",
+            "copies_by_identity": "copies (identity)",
+        },
+    ),
+    Migration(
+        2,
+        (
+            COUNTERS,
+            JOURNAL,
+            JOURNAL_DETAILS,
+            JOURNAL_OUTCOMES,
+            DAILY_VERDICTS,
+            DAILY_SCORES,
+            WIRE_SIGNS,
+            RULES,
+            HELD,
+            HELD_RECIPIENTS,
+            HELD_CHUNKS,
+            CORRESPONDENTS,
+            AUDIT,
+        ),
+        {
+            "journal_by_id": "journal (id)",
+            "journal_by_identity": "journal (identity)",
+            "journal_by_sender": "journal (sender_key, seq)",
+            "journal_by_author": "journal (author_key, seq)",
+            "journal_outcomes_by_owner": "journal_outcomes (owner, entry)",
+            "wire_signs_by_time": "wire_signs (time)",
+            "held_by_time": "held (time)",
+            "held_by_expiry": "held (expires)",
+            "correspondents_by_seq": "correspondents (seq)",
+        },
+    ),
+)
+FORMAT = MIGRATIONS[-1].format
 
 
-def prepare(database: Database) -> None:
-    """Create the tables in an empty database; refuse, untouched, one that we can't read."""
-    if "ledger" not in database.tables():
-        with database.transaction():
-            _create(database)
-    found = database.value("SELECT format FROM ledger")
-    if found != FORMAT:
-        raise StoreError(
-            f"store {database.name} has format {found}, from a newer release; "
-            f"this spamd reads format {FORMAT}"
-        )
-
-
-def _create(database: Database) -> None:
-    existing = database.tables()
-    if "ledger" in existing:  # another process was first
-        return
-    if existing:
-        raise StoreError(
-            f"store {database.name} is some other program's database, or has lost its ledger table"
-        )
-    for name, columns in TABLES.items():
-        database.rows(f"CREATE TABLE {name} ({columns})")
-    for name, columns in _INDEXES.items():
-        database.rows(f"CREATE INDEX {name} ON {columns}")
-    database.rows("INSERT INTO ledger VALUES (?, ?, 0, 0)", FORMAT, uuid.uuid4().hex)
+def tables_of(format: int) -> list[Table]:
+    return [table for migration in MIGRATIONS[:format] for table in migration.tables]

@@ -1,24 +1,48 @@
 """One connection to a store, and the parts that it holds. Raises StoreError."""
 
+from pathlib import Path
 from typing import Self
 
+from spamd.config.settings import state_folder
 from spamd.errors import StoreError
-from spamd.store import schema
-from spamd.store.database import connect
+from spamd.store import migrating
+from spamd.store.audit import Audit
+from spamd.store.correspondents import Correspondents
+from spamd.store.database import Database, is_postgresql
+from spamd.store.held import Held
+from spamd.store.journal import Journal
 from spamd.store.ledger import Ledger
+from spamd.store.postgresql import PostgreSQL
+from spamd.store.rules import Rules
+from spamd.store.sqlite import IN_MEMORY, SQLite
+from spamd.store.tallies import Tallies
+from spamd.store.wire_signs import WireSigns
 
-IN_MEMORY = ":memory:"
+__all__ = ["IN_MEMORY", "Store"]
 
 
 class Store:
-    def __init__(self, location: str) -> None:
-        self.database = connect(location)
+    def __init__(self, location: str, stem: Path | None = None, *, create: bool = True) -> None:
+        """The backup that an upgrade makes is named after `stem`."""
+        database: Database
+        if is_postgresql(location):
+            database, usual_stem = PostgreSQL(location), state_folder() / "postgresql"
+        else:
+            database, usual_stem = SQLite(location, create=create), Path(location)
         try:
-            schema.prepare(self.database)
+            migrating.prepare(database, stem or usual_stem, create=create)
         except StoreError:
-            self.close()
+            database.close()
             raise
-        self.ledger = Ledger(self.database)
+        self.database = database
+        self.ledger = Ledger(database)
+        self.journal = Journal(database)
+        self.tallies = Tallies(database)
+        self.wire_signs = WireSigns(database)
+        self.rules = Rules(database)
+        self.held = Held(database)
+        self.correspondents = Correspondents(database)
+        self.audit = Audit(database)
 
     def close(self) -> None:
         self.database.close()

@@ -24,7 +24,7 @@ def command(config_file: str | None, file: str) -> None:
         raise click.UsageError("that is the store itself")
     with present_store(config) as store:
         if file == "-":
-            return backup.export(store, sys.stdout.buffer)
+            return backup.export(store.database, sys.stdout.buffer)
         with files.replacing(path) as target:
-            backup.export(store, target)
+            backup.export(store.database, target)
     return say(f"exported store {common.store_name(config)} to {file}")

@@ -17,7 +17,7 @@ def command(config_file: str | None, file: str) -> None:
     """Fill a new store from a backup in FILE or stdin."""
     config = load(config_file)
     with click.open_file(file, "rb") as source, open_store(config) as store:
-        backup.restore(store, source, file)
+        backup.restore(store.database, source, file)
         rebuild_model(store, config)
         say(
             "imported {} ham and {} spam into store {}".format(

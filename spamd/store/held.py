@@ -1,0 +1,145 @@
+"""Mail that was accepted and not delivered: its bytes, its envelope and why. Raises StoreError.
+
+This is the only copy. It goes when it is released, erased or due to expire, and never to make room.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from spamd.errors import StoreError
+from spamd.store import entries, schema
+from spamd.store.counters import Counter
+from spamd.store.database import NO_LIMIT, Database, Row
+from spamd.store.entries import OUTCOME_COLUMNS, Entry, RecipientOutcome, tidy
+from spamd.store.searching import addressed_to
+
+_CHUNK = 64 * 1024
+_PAGE = 50
+_COLUMNS = "id, expires, size, command, details"
+
+
+class HeldMessage(NamedTuple):
+    entry: Entry  # with the outcomes of the recipients that it is still held for
+    expires: float
+    size: int
+    mail_command: bytes  # as the client sent it, without the line's end
+    recipient_commands: Sequence[bytes]  # one for each outcome
+
+
+class Held:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._size = Counter(database, "held size")
+
+    def add(
+        self,
+        entry: Entry,
+        mail_command: bytes,
+        recipient_commands: Sequence[bytes],
+        chunks: Iterable[bytes],
+        *,
+        keep: float,
+        max_size: int,
+    ) -> bool:
+        """True once it is on disk. False, with nothing stored, if `entry.size` more would pass `max_size`."""
+        database = self._database
+        recipients = [
+            (entry.id, *entries.outcome_row(outcome), command)
+            for outcome, command in zip(entry.outcomes, recipient_commands, strict=True)
+        ]
+        details = entries.encode(entries.without_outcomes(entry))
+        with database.transaction():
+            if self.size() + entry.size > max_size:
+                return False
+            size = 0
+            for position, piece in enumerate(_pieces(chunks)):
+                database.insert(schema.HELD_CHUNKS, [(entry.id, position, piece)])
+                size += len(piece)
+            row = (entry.id, entry.time, time.time() + keep, size, mail_command, details)
+            database.insert(schema.HELD, [row])
+            database.insert(schema.HELD_RECIPIENTS, recipients)
+            self._size.add(size)
+        return True
+
+    def size(self) -> int:
+        return self._size.read()
+
+    def count(self) -> int:
+        return int(self._database.value("SELECT count(*) FROM held"))
+
+    def get(self, id: str) -> HeldMessage | None:
+        with self._database.transaction(write=False):
+            rows = self._database.rows(f"SELECT {_COLUMNS} FROM held WHERE id = ?", tidy(id))
+            return next(iter(self._with_recipients(rows)), None)
+
+    def latest(self, limit: int, to: Sequence[str] = (), before: float | None = None) -> list[HeldMessage]:
+        """Newest first. `to` is as in a journal search; `before` is the time of the last page's last."""
+        wanted = addressed_to(to)
+        query = (
+            f"SELECT {_COLUMNS} FROM held WHERE time < ? AND EXISTS (SELECT 1 FROM held_recipients"
+            f" WHERE held_recipients.held = id AND {wanted.sql}) ORDER BY time DESC LIMIT ?"
+        )
+        with self._database.transaction(write=False):
+            return self._with_recipients(
+                self._database.rows(query, before or NO_LIMIT, *wanted.values, limit)
+            )
+
+    def chunks(self, message: HeldMessage) -> Iterator[bytes]:
+        """Raises rather than end early, so that half a message is never sent on."""
+        query = "SELECT data FROM held_chunks WHERE held = ? AND position = ?"
+        position = size = 0
+        while size < message.size:
+            piece = self._database.value(query, message.entry.id, position)
+            if piece is None:
+                raise StoreError(
+                    f"message {message.entry.id} was released or expired while it was being read"
+                )
+            yield piece
+            position += 1
+            size += len(piece)
+
+    def drop_recipients(self, id: str, positions: Iterable[int]) -> None:
+        """The message goes with its last recipient."""
+        database = self._database
+        with database.transaction():
+            database.rows_in("DELETE FROM held_recipients WHERE held = ? AND position IN ({})", positions, id)
+            if not database.value("SELECT 1 FROM held_recipients WHERE held = ? LIMIT 1", id):
+                self._remove([id])
+
+    def expire(self) -> Iterator[list[str]]:
+        """Drops what is past the time that it was given when it came. Yields ids after each transaction."""
+        while due := self._database.rows(f"SELECT id FROM held WHERE expires < ? LIMIT {_PAGE}", time.time()):
+            ids = [id for (id,) in due]
+            with self._database.transaction():
+                self._remove(ids)
+            yield ids
+
+    def _remove(self, ids: Sequence[str]) -> None:
+        database = self._database
+        freed = database.rows_in("SELECT size FROM held WHERE id IN ({})", ids)
+        self._size.add(-sum(size for (size,) in freed))
+        database.rows_in("DELETE FROM held WHERE id IN ({})", ids)
+        database.rows_in("DELETE FROM held_recipients WHERE held IN ({})", ids)
+        database.rows_in("DELETE FROM held_chunks WHERE held IN ({})", ids)
+
+    def _with_recipients(self, rows: Sequence[Row]) -> list[HeldMessage]:
+        outcomes, commands = defaultdict(list), defaultdict(list)
+        query = (
+            f"SELECT held, command, {OUTCOME_COLUMNS} FROM held_recipients"
+            " WHERE held IN ({}) ORDER BY position"
+        )
+        for id, command, *columns in self._database.rows_in(query, [id for id, *_ in rows]):
+            outcomes[id].append(RecipientOutcome(*columns))
+            commands[id].append(command)
+        return [
+            HeldMessage(entries.decode(details, outcomes[id]), expires, size, command, commands[id])
+            for id, expires, size, command, details in rows
+        ]
+
+
+def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), _CHUNK):
+            yield chunk[start : start + _CHUNK]

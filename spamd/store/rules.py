@@ -1,0 +1,68 @@
+"""Allow and block rules as they are stored. Policy matches them; the desk checks what goes in."""
+
+import time
+from typing import Literal, NamedTuple
+
+from spamd.store import schema
+from spamd.store.counters import Counter
+from spamd.store.database import Database, Row, storable
+
+Kind = Literal["allow", "block"]
+
+
+class StoredRule(NamedTuple):
+    id: int
+    kind: Kind
+    sender: str  # an address or a domain, in lower case
+    user: str | None  # with neither this nor a domain, it is for the whole site
+    domain: str | None
+    needs_proof: bool  # it applies only if the sender is authenticated
+    time: float
+    by: str
+
+
+class Rules:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._version = Counter(database, "rules version")
+        self._last_id = Counter(database, "last rule")
+
+    def version(self) -> int:
+        """Differs after any change, and is cheap to ask for. Read it before `all`."""
+        return self._version.read()
+
+    def all(self) -> list[StoredRule]:
+        return [_rule(row) for row in self._database.rows("SELECT * FROM rules ORDER BY id")]
+
+    def find(self, sender: str, user: str | None, domain: str | None) -> StoredRule | None:
+        query = "SELECT * FROM rules WHERE sender = ? AND owner = ? AND domain = ?"
+        return next(map(_rule, self._database.rows(query, sender, user or "", domain or "")), None)
+
+    def add(
+        self, kind: Kind, sender: str, user: str | None, domain: str | None, *, needs_proof: bool, by: str
+    ) -> StoredRule:
+        """It takes the place of any rule for the same sender and scope. An id is never used twice."""
+        with self._database.transaction():
+            if earlier := self.find(sender, user, domain):
+                self.remove(earlier.id)
+            id = self._last_id.add(1)
+            row = (id, kind, sender, user or "", domain or "", int(needs_proof), time.time(), storable(by))
+            self._database.insert(schema.RULES, [row])
+            self.changed()
+        return _rule(row)
+
+    def remove(self, id: int) -> StoredRule | None:
+        with self._database.transaction():
+            found = self._database.rows("SELECT * FROM rules WHERE id = ?", id)
+            if found:
+                self._database.rows("DELETE FROM rules WHERE id = ?", id)
+                self.changed()
+        return next(map(_rule, found), None)
+
+    def changed(self) -> None:
+        self._version.renew()
+
+
+def _rule(row: Row) -> StoredRule:
+    id, kind, sender, owner, domain, needs_proof, made, by = row
+    return StoredRule(id, kind, sender, owner or None, domain or None, bool(needs_proof), made, by)
