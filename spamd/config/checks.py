@@ -1,12 +1,14 @@
 """Rules that types cannot express. Each finding is the path of a key and what is wrong with it."""
 
 import ipaddress
+import shlex
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from spamd.config import endpoints
-from spamd.config.settings import Config, Source
+from spamd.config.schema import KeyPath
+from spamd.config.settings import Config, Source, Thresholds
 
-KeyPath = tuple[str | int, ...]
 Findings = Iterator[tuple[KeyPath, str]]
 
 _WIDEST_PREFIX = {4: 8, 6: 32}
@@ -14,8 +16,16 @@ _WIDEST_PREFIX = {4: 8, 6: 32}
 
 def problems(config: Config) -> Findings:
     yield from _addresses(config)
+    yield from _tls(config)
     yield from _model(config)
     yield from _trust(config)
+    yield from _dns(config)
+    yield from _console(config)
+    yield from _aliases(config)
+    yield from _recall(config)
+    yield from _thresholds(config.thresholds, config, ("thresholds",))
+    for domain in config.domains:
+        yield from _thresholds(config.thresholds_for(domain), config, ("domains", domain, "thresholds"))
     for index, source in enumerate(config.learn.sources):
         yield from _source(source, ("learn", "sources", index))
 
@@ -41,8 +51,12 @@ def _addresses(config: Config) -> Findings:
     if config.metrics:
         yield from _address(("metrics",), config.metrics, endpoints.METRICS)
     hop = config.destination
-    if hop and any(hop[1:4] == listener[1:4] for listener in config.listeners):
+    if hop and any(hop.socket == listener.socket for listener in config.listeners):
         yield ("deliver",), "is spamd's own listen address, so mail would loop; name the next hop"
+
+
+def _tls(config: Config) -> Findings:
+    hop = config.destination
     if config.tls.key and not config.tls.certificate:
         yield ("tls", "key"), "needs tls.certificate"
     if not config.tls.certificate and any(listener.protocol == "smtps" for listener in config.listeners):
@@ -54,56 +68,133 @@ def _addresses(config: Config) -> Findings:
 
 
 def _model(config: Config) -> Findings:
-    unsure, spam, reject = config.thresholds.unsure, config.thresholds.spam, config.thresholds.reject
-    if unsure > spam:
-        yield (
-            ("thresholds", "unsure"),
-            f"{unsure} is above thresholds.spam ({spam}); keep unsure <= spam <= reject",
-        )
-    if reject and reject < spam:
-        yield (
-            ("thresholds", "reject"),
-            f"{reject} is below thresholds.spam ({spam}); keep unsure <= spam <= reject",
-        )
-    if reject and config.model.kind != "calibrated":
-        yield (
-            ("thresholds", "reject"),
-            "needs model.kind: calibrated; textbook probabilities are too sure to refuse mail on",
-        )
     if config.model.slots.bit_count() != 1:
         yield ("model", "slots"), f"must be a power of two, such as {1 << config.model.slots.bit_length()}"
 
 
-def _trust(config: Config) -> Findings:
-    for index, client in enumerate(config.allow_clients):
-        try:
-            network = ipaddress.ip_network(client, strict=False)
-        except ValueError:
-            yield ("allow_clients", index), f"{client!r} is not an address or a network such as 192.0.2.0/24"
-            continue
-        if (
-            network.prefixlen < _WIDEST_PREFIX[network.version] and not network.is_private
-        ) or not network.prefixlen:
-            yield (
-                ("allow_clients", index),
-                f"{client} would make an open relay, because the next hop trusts spamd; "
-                "list only your mail servers",
-            )
-    if config.allow_senders and not config.authserv_id:
+def _thresholds(thresholds: Thresholds, config: Config, key: KeyPath) -> Findings:
+    unsure, spam = thresholds.unsure, thresholds.spam
+    inherited = "; a domain inherits what it does not set" if key[0] == "domains" else ""
+    if unsure > spam:
+        yield (*key, "unsure"), f"{unsure} is above thresholds.spam ({spam}); keep unsure <= spam{inherited}"
+    for name, value in (("hold", thresholds.hold), ("reject", thresholds.reject)):
+        if value and value < spam:
+            yield (*key, name), f"{value} is below thresholds.spam ({spam}); keep spam <= {name}{inherited}"
+    if thresholds.reject and config.model.kind != "calibrated":
         yield (
-            ("allow_senders",),
-            "needs authserv_id: without a DKIM or DMARC pass anyone could claim to be them",
+            (*key, "reject"),
+            "needs model.kind: calibrated; textbook probabilities are too sure to refuse mail on",
         )
 
 
+def _trust(config: Config) -> Findings:
+    yield from _networks(
+        "allow_clients",
+        config.allow_clients,
+        "would make an open relay, because the next hop trusts spamd; list only your mail servers",
+    )
+    yield from _networks(
+        "trusted_relays",
+        config.trusted_relays,
+        "would let strangers say where their mail came from; list only your MX hosts and forwarders",
+    )
+    yield from _networks(
+        "own_networks",
+        config.own_networks,
+        "would let strangers' mail pass unjudged; list only the networks that your users send from",
+    )
+    if config.allow_senders and not (config.authserv_id or config.dns):
+        yield (
+            ("allow_senders",),
+            "needs authserv_id or dns: without a DKIM or DMARC pass anyone could claim to be them",
+        )
+
+
+def _networks(name: str, networks: tuple[str, ...], danger: str) -> Findings:
+    for index, text in enumerate(networks):
+        try:
+            network = ipaddress.ip_network(text, strict=False)
+        except ValueError:
+            yield (name, index), f"{text!r} is not an address or a network such as 192.0.2.0/24"
+            continue
+        is_everything = network.prefixlen == 0
+        is_wide = network.prefixlen < _WIDEST_PREFIX[network.version]
+        if is_everything or (is_wide and not network.is_private):
+            yield (name, index), f"{text} {danger}"
+
+
+def _dns(config: Config) -> Findings:
+    if config.dns and config.dns.resolver != "system":
+        try:
+            endpoints.parse_nameserver(config.dns.resolver)
+        except ValueError as error:
+            yield ("dns", "resolver"), str(error)
+
+
+def _console(config: Config) -> Findings:
+    console = config.console
+    if console is None:
+        return
+    try:
+        endpoint = console.endpoint
+    except ValueError as error:
+        yield ("console",), str(error)
+        return
+    has_tls = endpoint.protocol == "https"
+    if has_tls and not (console.certificate or config.tls.certificate):
+        yield ("console",), "https:// needs console.certificate or tls.certificate"
+    if console.certificate and not has_tls:
+        yield ("console", "certificate"), "is only used with an https:// address"
+    if console.key and not console.certificate:
+        yield ("console", "key"), "needs console.certificate"
+    if console.proxy and not _is_web_address(console.proxy):
+        yield ("console", "proxy"), "should be the URL that people open, such as https://example.org/spamd"
+    if not (endpoint.is_local or has_tls or console.proxy):
+        yield (
+            ("console",),
+            "off loopback, its password and mail would travel in clear; use https://, or set console.proxy",
+        )
+    if config.metrics and endpoint.port and _metrics_socket(config.metrics) == endpoint.socket:
+        yield ("console",), "has the same port as metrics; give each its own"
+
+
+def _is_web_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+    except ValueError:
+        return False
+    return url.scheme in endpoints.CONSOLE and bool(url.hostname)
+
+
+def _metrics_socket(address: str) -> tuple[str, int, str]:
+    return endpoints.parse(address, endpoints.METRICS).socket
+
+
+def _aliases(config: Config) -> Findings:
+    for alias, user in config.users.aliases.items():
+        if user.startswith("@") and not alias.startswith("@"):
+            yield (
+                ("users", "aliases", alias),
+                f'only a domain can stand for a domain, as in "@old.example": "{user}"',
+            )
+
+
+def _recall(config: Config) -> Findings:
+    try:
+        shlex.split(config.recall.doveadm or "")
+    except ValueError as error:
+        yield ("recall", "doveadm"), f"is not a command line: {str(error).lower()}"
+
+
 def _source(source: Source, key: KeyPath) -> Findings:
+    passwords = [way for way in (source.password_file, source.password_env, source.password_command) if way]
     if len(source.locations) != 1:
         yield key, "needs exactly one of ham, spam, maildir, mbox or imap; start each source with its own '-'"
     elif source.imap:
         yield from _address((*key, "imap"), source.imap, endpoints.IMAP)
         if not endpoints.parse(source.imap, endpoints.IMAP).user:
             yield (*key, "imap"), "needs a login name, as in imaps://user@host"
-        if bool(source.password_file) == bool(source.password_env):
-            yield key, "needs either password_file or password_env"
-    elif source.password_file or source.password_env or source.ca_file:
-        yield key, "password_file, password_env and ca_file belong to imap sources"
+        if len(passwords) != 1:
+            yield key, "needs one of password_file, password_env or password_command"
+    elif passwords or source.ca_file or source.sort or source.auth != "password":
+        yield key, "passwords, auth, ca_file and sort belong to imap sources"

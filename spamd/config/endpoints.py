@@ -1,13 +1,21 @@
 """Addresses as the configuration spells them: SCHEME://host:port or SCHEME+unix:///path."""
 
+import contextlib
 import ipaddress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+
+import idna
 
 LISTEN = {"smtp": 10025, "smtps": 10465, "lmtp": 10024, "milter": 11332, "spamc": 783}
 DELIVER = {"smtp": 25, "smtps": 465, "lmtp": 24}
 IMAP = {"imaps": 993, "imap": 143}
 METRICS = {"http": 9783}
+CONSOLE = {"http": 9784, "https": 9784}
+
+DEFAULT_CONSOLE = "http://127.0.0.1:9784"
+
+_DNS_PORT = 53
 
 
 class Endpoint(NamedTuple):
@@ -21,6 +29,11 @@ class Endpoint(NamedTuple):
         if self.path:
             return f"{self.protocol}+unix://{self.path}"
         return f"{self.protocol}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+    @property
+    def socket(self) -> tuple[str, int, str]:
+        """Where it is, whatever is spoken there."""
+        return self.host, self.port, self.path
 
     @property
     def is_local(self) -> bool:
@@ -46,3 +59,30 @@ def parse(text: str, default_ports: dict[str, int]) -> Endpoint:
         raise ValueError(f"{text!r} should look like {protocol}://127.0.0.1:{default_ports[protocol]}")
     port = default_ports[protocol] if url.port is None else url.port
     return Endpoint(protocol, url.hostname, port, user=unquote(url.username or ""))
+
+
+def without_prefix(address: str) -> str:
+    """A web address without its path. A socket's path is no prefix, and stays."""
+    url = urlsplit(address)
+    return url._replace(path="").geturl() if url.netloc else address
+
+
+def parse_nameserver(text: str) -> tuple[str, int]:
+    """From "192.0.2.1", "192.0.2.1:53", "::1" or "[::1]:53". Raises ValueError."""
+    with contextlib.suppress(ValueError):
+        return str(ipaddress.ip_address(text)), _DNS_PORT
+    try:
+        url = urlsplit(f"//{text}")
+        host = "127.0.0.1" if url.hostname == "localhost" else url.hostname or ""
+        return str(ipaddress.ip_address(host)), url.port or _DNS_PORT
+    except ValueError:
+        raise ValueError(f"{text!r} should be system, or an IP address such as 127.0.0.1:53") from None
+
+
+def domain_key(domain: str) -> str:
+    """One spelling for a domain: lower case, in ASCII, without a final dot."""
+    domain = domain.lower().removesuffix(".")
+    if not domain.isascii():
+        with contextlib.suppress(UnicodeError):
+            return idna.encode(domain, uts46=True).decode()
+    return domain

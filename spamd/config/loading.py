@@ -1,31 +1,20 @@
 """Finds and reads the YAML file. Every error names the file and line, and suggests a remedy."""
 
-import difflib
 import os
-import re
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import yaml
-from msgspec.structs import replace
 
-from spamd.config.checks import KeyPath, problems
-from spamd.config.settings import MAILDIR, Config
+from spamd.config import spelling
+from spamd.config.checks import problems
+from spamd.config.schema import KeyPath
+from spamd.config.settings import Config
+from spamd.config.spelling import SettingError
 from spamd.errors import ConfigError
 
 SYSTEM_FILE = Path("/etc/spamd/spamd.yaml")
 
 _MAX_BYTES = 1024 * 1024
-_PLAIN_TYPES = {
-    "str": "text",
-    "float": "a number",
-    "int": "a whole number",
-    "bool": "true or false",
-    "array": "a list",
-    "object": "keys with values",
-    "null": "nothing",
-}
 
 
 def locate(given: str | os.PathLike[str] | None = None) -> Path | None:
@@ -50,124 +39,75 @@ def load(given: str | os.PathLike[str] | None = None) -> Config:
 
 
 def parse(data: bytes, path: Path) -> Config:
+    """Relative paths start at the folder of `path`."""
+    root, written = _read_yaml(data, path)
     try:
-        root = yaml.compose(data, yaml.SafeLoader)
-        _check_keys(root, msgspec.inspect.type_info(Config), path)
-        values = _without_blanks(yaml.safe_load(data) or {})
+        _refuse_repeated_keys(root, (), set())
+        return _config_of(written, path.parent)
+    except SettingError as error:
+        raise ConfigError(f"{path}:{error.line or _line(root, error.key)}: {error}") from None
+
+
+def _read_yaml(data: bytes, path: Path) -> tuple[yaml.Node | None, object]:
+    """The document with its line numbers, and its values."""
+    try:
+        return yaml.compose(data, yaml.SafeLoader), yaml.safe_load(data) or {}
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
-        raise ConfigError(
-            f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {error.problem}{hint}"
-        ) from error
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{path}:{line}: not valid YAML: {error.problem}{_yaml_remedy(error)}") from error
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise ConfigError(f"{path}:{line}: {error.reason}; save the file as UTF-8") from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid YAML: {error}") from error
-    try:
-        config = _anchored(msgspec.convert(values, Config, strict=False), path.parent)
-        finding = next(problems(config), None)
-    except msgspec.ValidationError as error:
-        finding = _in_plain_words(str(error))
-    if finding:
-        key, problem = finding
-        name = ".".join(part for part in key if isinstance(part, str)) or "the file"
-        raise ConfigError(f"{path}:{_line(root, key)}: {name}: {problem}")
+
+
+def _yaml_remedy(error: yaml.MarkedYAMLError) -> str:
+    if "\\t" in str(error.problem):
+        return "; indent with spaces, not tabs"
+    if "alias" in f"{error.context} {error.problem}" or "cannot start any token" in str(error.problem):
+        return "; put a value that starts with *, @ or % in quotes"
+    return ""
+
+
+def _refuse_repeated_keys(node: yaml.Node | None, key: KeyPath, visited: set[int]) -> None:
+    """YAML would silently keep the last."""
+    if id(node) in visited:  # by an alias
+        return
+    visited.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            _refuse_repeated_keys(item, (*key, index), visited)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for name, value in node.value:
+            if name.value in seen:
+                raise SettingError(
+                    key, f"{name.value!r} is given twice; merge the two", named=False, line=_line_of(name)
+                )
+            seen.add(name.value)
+            _refuse_repeated_keys(value, (*key, name.value), visited)
+
+
+def _config_of(written: object, folder: Path) -> Config:
+    config = spelling.read(written, folder)
+    for key, problem in problems(config):
+        raise SettingError(key, problem)
     return config
 
 
-def _check_keys(node: yaml.Node | None, expected: msgspec.inspect.Type, path: Path) -> None:
-    if isinstance(node, yaml.SequenceNode) and isinstance(expected, msgspec.inspect.VarTupleType):
-        for item in node.value:
-            _check_keys(item, expected.item_type, path)
-    if not (isinstance(node, yaml.MappingNode) and isinstance(expected, msgspec.inspect.StructType)):
-        return
-    known = {field.name: field.type for field in expected.fields}
-    seen = set()
-    for key, value in node.value:
-        name, where = str(key.value), f"{path}:{key.start_mark.line + 1}"
-        if name in seen:
-            raise ConfigError(f"{where}: {name!r} is given twice; merge the two")
-        if name not in known and name != "<<":
-            raise ConfigError(f"{where}: unknown key {name!r}; {_suggest(name, list(known))}")
-        seen.add(name)
-        _check_keys(value, known.get(name, expected), path)
-
-
-def _suggest(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), choices, 1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
-
-
-def _without_blanks(values: Any, depth: int = 2) -> Any:
-    """A key with nothing after it, such as a section that is commented out, takes its default."""
-    if not depth or not isinstance(values, dict):
-        return values
-    return {key: _without_blanks(value, depth - 1) for key, value in values.items() if value is not None}
-
-
-def _in_plain_words(message: str) -> tuple[KeyPath, str]:
-    problem, _, where = message.partition(" - at ")
-    key = tuple(int(part) if part.isdigit() else part for part in re.findall(r"\w+", where.partition("$")[2]))
-    if invalid := re.match(r"Invalid enum value '?(.*?)'?$", problem):
-        expected: Any = msgspec.inspect.type_info(Config)
-        for name in key:
-            expected = next(field.type for field in expected.fields if field.name == name)
-        return key, f"unknown value {invalid[1]!r}; {_suggest(invalid[1], list(expected.values))}"
-    problem = re.sub(
-        r"`([\w |]+)`",
-        lambda types: " or ".join(_PLAIN_TYPES.get(name, name) for name in types[1].split(" | ")),
-        problem,
-    )
-    hint = "; a threshold is a probability, such as 0.9" if key[:1] == ("thresholds",) else ""
-    return key, problem[0].lower() + problem[1:] + hint
+def _line_of(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
 
 
 def _line(node: yaml.Node | None, key: KeyPath) -> int:
-    line = 0
+    """Of the key, or else of the nearest section around it that the file has."""
+    line = 1
     for part in key:
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int):
             node = node.value[part]
-            line = node.start_mark.line
-        elif isinstance(node, yaml.MappingNode):
-            matches = [(name.start_mark.line, value) for name, value in node.value if name.value == part]
-            line, node = matches[0] if matches else (node.start_mark.line, None)
-    return line + 1
-
-
-def _anchored(config: Config, folder: Path) -> Config:
-    """Relative paths start at the file's folder. Names that compare without case are lowered."""
-
-    def absolute(path: str) -> str:
-        return os.path.normpath(folder / os.path.expanduser(path))
-
-    def paths(section: Any, *names: str) -> Any:
-        return replace(
-            section, **{name: absolute(path) for name in names if (path := getattr(section, name))}
-        )
-
-    if config.deliver and config.deliver.startswith(MAILDIR):
-        config = replace(
-            config, deliver=MAILDIR + absolute(config.deliver.removeprefix(MAILDIR).strip() or "Maildir")
-        )
-    sources = [
-        paths(source, "ham", "spam", "maildir", "mbox", "password_file", "ca_file")
-        for source in config.learn.sources
-    ]
-    if "://" not in config.store:
-        config = replace(config, store=absolute(config.store))
-    return replace(
-        config,
-        state=config.state and absolute(config.state),
-        authserv_id=config.authserv_id and config.authserv_id.lower(),
-        allow_senders=tuple(sender.lower().removeprefix("@") for sender in config.allow_senders),
-        users=replace(
-            config.users,
-            aliases={alias.lower(): user.lower() for alias, user in config.users.aliases.items()},
-        ),
-        headers=replace(config.headers, prefix=config.headers.prefix.rstrip("-")),
-        learn=replace(config.learn, sources=tuple(sources)),
-        tls=paths(config.tls, "certificate", "key"),
-        next_hop=paths(config.next_hop, "ca_file", "password_file"),
-    )
+            line = _line_of(node)
+        elif isinstance(node, yaml.MappingNode) and isinstance(part, str):
+            entries = {name.value.lower(): (_line_of(name), value) for name, value in node.value}
+            line, node = entries.get(part.lower(), (line, None))
+    return line

@@ -1,52 +1,114 @@
-"""Every setting, with its type and default. docs/configuration.md explains each."""
+"""Every setting, with its type, default and help. The manual's reference is generated from them."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-import msgspec
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
+from msgspec.structs import asdict, replace
 
 from spamd.config import endpoints
 from spamd.config.endpoints import Endpoint
+from spamd.config.units import DAY, GB, MB, MINUTE
+from spamd.config.values import (
+    Bytes,
+    Count,
+    DomainName,
+    FilePath,
+    LowerCase,
+    Probability,
+    Seconds,
+    SecondsOrZero,
+    Section,
+    Sender,
+    Text,
+    about,
+)
 
-Probability = Annotated[float, Meta(gt=0, lt=1)]
-Seconds = Annotated[float, Meta(gt=0, le=1e10)]
-Count = Annotated[int, Meta(gt=0)]
-Text = Annotated[str, Meta(min_length=1)]
 Kind = Literal["calibrated", "multinomial", "bernoulli"]
 
 MAILDIR = "maildir:"
 DEFAULT_PREFIX = "X-Spam"
+LOOPBACK = ("127.0.0.0/8", "::1")
+
+_HOP_TIMEOUT = 80  # below the 100 s that Postfix waits for a before-queue filter
+_DOT_TIMEOUT = 10 * MINUTE  # RFC 5321, 4.5.3.2.6
 
 
-class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+class Model(Section, frozen=True):
+    kind: Annotated[
+        Kind,
+        about(
+            "Or `multinomial`, `bernoulli`. Switching needs no retraining. "
+            "Only `calibrated` has personal models"
+        ),
+    ] = "calibrated"
+    alpha: Annotated[
+        float, Meta(gt=0, le=1e6), about("Laplace smoothing of the two textbook kinds; above 0")
+    ] = 1.0
+    tfidf: Annotated[bool, about("Multinomial on TF-IDF weights instead of counts")] = False
+    slots: Annotated[
+        int,
+        Meta(ge=1 << 16, le=1 << 26),
+        about("The size of the model's table, a power of two. Its memory grows in step", restart=True),
+    ] = 1 << 22
 
 
-class Model(_Section, frozen=True):
-    kind: Kind = "calibrated"
-    alpha: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
-    tfidf: bool = False
-    slots: Annotated[int, Meta(ge=1 << 16, le=1 << 26)] = 1 << 22
+class Thresholds(Section, frozen=True):
+    unsure: Annotated[Probability, about("From this probability up, mail is `unsure`")] = 0.5
+    spam: Annotated[Probability, about("From here up it is `spam`")] = 0.9
+    reject: Annotated[
+        Probability | None,
+        about("From here up it is refused with 550. Needs `calibrated`, and a position before the queue"),
+    ] = None
+    hold: Annotated[
+        Probability | None, about("From here up it is held, and not delivered until `spamd release`")
+    ] = None
 
 
-class Thresholds(_Section, frozen=True):
-    unsure: Probability = 0.5
-    spam: Probability = 0.9
-    reject: Probability | None = None
+class DomainThresholds(Section, frozen=True):
+    """What one domain changes. Unset is inherited; None is off."""
+
+    unsure: Probability | UnsetType = UNSET
+    spam: Probability | UnsetType = UNSET
+    reject: Probability | UnsetType | None = UNSET
+    hold: Probability | UnsetType | None = UNSET
 
 
-class Source(_Section, frozen=True, omit_defaults=True):
-    ham: Text | None = None
-    spam: Text | None = None
-    maildir: Text | None = None
-    mbox: Text | None = None
-    imap: Text | None = None
-    user: str | None = None
-    password_file: Text | None = None
-    password_env: Text | None = None
-    ca_file: Text | None = None
+class Domain(Section, frozen=True):
+    thresholds: DomainThresholds = DomainThresholds()
+
+
+class Source(Section, frozen=True, omit_defaults=True):
+    ham: Annotated[FilePath | None, about("An mbox, a Maildir or a folder of files, all of it wanted")] = None
+    spam: Annotated[FilePath | None, about("The same, all of it unwanted")] = None
+    maildir: Annotated[FilePath | None, about("Whole accounts. Wildcards are allowed")] = None
+    mbox: Annotated[
+        FilePath | None,
+        about("An account in mbox files: a folder of them, or a Gmail export. Wildcards are allowed"),
+    ] = None
+    imap: Annotated[
+        Text | None, about("`imaps://user@host`, or `imap://`, which needs STARTTLS except on loopback")
+    ] = None
+    user: Annotated[str | None, about("Whose lessons these are, if not the account's own name")] = None
+    password_file: Annotated[FilePath | None, about("For `imap`: a file with the password")] = None
+    password_env: Annotated[Text | None, about("Or an environment variable with it")] = None
+    ca_file: Annotated[
+        FilePath | None, about("For `imap`: certificates to trust instead of the system's")
+    ] = None
+    password_command: Annotated[
+        Text | None, about("For `imap`: a shell command that prints the password or the OAuth token")
+    ] = None
+    auth: Annotated[
+        Literal["password", "xoauth2", "oauthbearer"],
+        about("For `imap`: how to log in: `password`, or with an OAuth token, `xoauth2` or `oauthbearer`"),
+    ] = "password"
+    sort: Annotated[
+        bool,
+        about("For `imap`: `true` judges new inbox mail and moves spam to Junk. Otherwise it only reads"),
+    ] = False
 
     @property
     def locations(self) -> dict[str, str]:
@@ -59,67 +121,252 @@ class Source(_Section, frozen=True, omit_defaults=True):
         return next(f"{kind}: {location}" for kind, location in self.locations.items())
 
 
-class Learn(_Section, frozen=True):
-    interval: Seconds = 60
-    grace: Annotated[float, Meta(ge=0, le=1e10)] = 3 * 24 * 3600
-    max_messages: Annotated[int, Meta(gt=0, le=10_000_000)] = 200_000
-    max_age: Seconds | None = None
-    junk_folders: tuple[Text, ...] = ()
-    trash_folders: tuple[Text, ...] = ()
-    allow_tell: bool = False
-    sources: tuple[Source, ...] = ()
+class Learn(Section, frozen=True):
+    interval: Annotated[
+        Seconds, about("The time between looks at each source, unless a notification comes first")
+    ] = MINUTE
+    grace: Annotated[SecondsOrZero, about("How long mail must be left in place before that counts")] = 3 * DAY
+    max_messages: Annotated[
+        int, Meta(gt=0, le=10_000_000), about("The ledger's size. Old inferences go first")
+    ] = 200_000
+    max_age: Annotated[Seconds | None, about("Drop messages that were last taught longer ago")] = None
+    junk_folders: Annotated[tuple[Text, ...], about("Names of Junk folders, besides the usual ones")] = ()
+    trash_folders: Annotated[
+        tuple[Text, ...], about("Names of folders that teach nothing, besides the usual ones")
+    ] = ()
+    allow_tell: Annotated[bool, about("Let spamc clients teach, as any user they name")] = False
+    sources: Annotated[tuple[Source, ...], about("The mailboxes to learn from")] = ()
 
 
-class Users(_Section, frozen=True):
-    delimiter: str = "+"
-    aliases: dict[Text, Text] = {}
+class Users(Section, frozen=True):
+    delimiter: Annotated[str, about("Characters that start an address's extension")] = "+"
+    aliases: Annotated[
+        dict[LowerCase, LowerCase],
+        about('A map from address to user, or from domain to domain: `"@old.example": "@example.org"`'),
+    ] = field(default_factory=dict)
 
 
-class Headers(_Section, frozen=True):
-    prefix: Annotated[str, Meta(pattern=r"\A[A-Za-z][A-Za-z0-9-]{2,40}\Z")] = DEFAULT_PREFIX
+class Headers(Section, frozen=True):
+    prefix: Annotated[
+        str,
+        Meta(pattern=r"\A[A-Za-z][A-Za-z0-9-]{2,40}\Z"),
+        about("The start of our headers' names. With another, inbound `X-Spam-*` is left alone"),
+    ] = DEFAULT_PREFIX
 
 
-class Limits(_Section, frozen=True):
-    message_size: Count = 50 * 1024 * 1024
-    recipients: Count = 1000
-    connections: Count = 400
-    connections_per_client: Count = 200
-    idle: Seconds = 300
-    transfer: Seconds = 600
-    scan: Seconds = 10
-    drain: Seconds = 30
+class Limits(Section, frozen=True):
+    message_size: Annotated[
+        Bytes,
+        about(
+            "A larger message gets 552; for spamc, also after decompression. A milter leaves it to the MTA"
+        ),
+    ] = 50 * MB
+    recipients: Annotated[Count, about("Further recipients of one message get 452")] = 1000
+    connections: Annotated[Count, about("Further connections to one worker get 421")] = 400
+    connections_per_client: Annotated[Count, about("The same, for connections from one address")] = 200
+    idle: Annotated[
+        Seconds, about("A silent client gets 421. A milter waits twice as long, for the MTA's own client")
+    ] = 5 * MINUTE
+    transfer: Annotated[Seconds, about("A message that takes longer to arrive gets 421")] = 10 * MINUTE
+    scan: Annotated[Seconds, about("A message that takes longer to score is `unscanned`")] = 10
+    drain: Annotated[Seconds, about("This long after SIGTERM, unfinished sessions get 421")] = 30
 
 
-class Tls(_Section, frozen=True):
-    certificate: Text | None = None
-    key: Text | None = None
+class Tls(Section, frozen=True):
+    certificate: Annotated[
+        FilePath | None, about("A PEM chain. Turns on STARTTLS; needed for `smtps://`", default="none")
+    ] = None
+    key: Annotated[FilePath | None, about("Its PEM key, without a passphrase", default="in that file")] = None
 
 
-class NextHop(_Section, frozen=True):
-    timeout: Seconds = 80  # below the 100 s that Postfix waits for a before-queue filter
-    starttls: bool = False
-    ca_file: Text | None = None
-    user: Text | None = None
-    password_file: Text | None = None
+class NextHop(Section, frozen=True):
+    timeout: Annotated[
+        Seconds, about("The wait for each answer. Postfix waits 100s for a before-queue filter")
+    ] = _HOP_TIMEOUT
+    starttls: Annotated[bool, about("Require STARTTLS. Certificate and name are always verified")] = False
+    ca_file: Annotated[FilePath | None, about("Certificates to trust", default="the system's")] = None
+    user: Annotated[Text | None, about("A login for AUTH PLAIN or LOGIN, only over TLS", default="none")] = (
+        None
+    )
+    password_file: Annotated[FilePath | None, about("A file with its password", default="none")] = None
+    final_timeout: Annotated[
+        Seconds | None,
+        about(
+            "The wait for the answer to a whole message, where giving up early makes duplicates. "
+            "Unless it is set, a `timeout` under 80s or over 10m applies here too",
+            default="`10m`",
+        ),
+    ] = None
+
+    @property
+    def dot_timeout(self) -> float:
+        """The wait after the final dot."""
+        if self.final_timeout is not None:
+            return self.final_timeout
+        was_shortened = self.timeout < _HOP_TIMEOUT
+        return self.timeout if was_shortened else max(self.timeout, _DOT_TIMEOUT)
+
+
+class DnsList(Section, frozen=True):
+    zone: Annotated[DomainName, about("The list's DNS zone")]
+    of: Annotated[
+        Literal["client", "domains"],
+        about("What is looked up: the `client`'s address, or the `domains` of the sender and the links"),
+    ] = "client"
+
+
+class Dns(Section, frozen=True):
+    resolver: Annotated[
+        Text, about("An address such as `127.0.0.1:53`, or `system` for those in /etc/resolv.conf")
+    ] = "system"
+    lists: Annotated[tuple[DnsList, ...], about("The DNS lists to ask. Mind their terms of use")] = ()
+    deadline: Annotated[Seconds, about("The time for all of one message's lookups together")] = 2
+    arc_sealers: Annotated[
+        tuple[DomainName, ...], about("Domains of forwarders and mailing lists whose ARC seals you believe")
+    ] = ()
+
+    @property
+    def nameserver(self) -> tuple[str, int] | None:
+        """Address and port; None for the system's."""
+        return None if self.resolver == "system" else endpoints.parse_nameserver(self.resolver)
+
+
+class Journal(Section, frozen=True):
+    keep: Annotated[Seconds, about("How long an entry is kept. `journal: off` keeps none")] = 30 * DAY
+    max_size: Annotated[Bytes, about("Past this size, the oldest entries go early")] = 2 * GB
+
+
+class Held(Section, frozen=True):
+    keep: Annotated[Seconds, about("How long held mail waits to be released, before it is dropped")] = (
+        30 * DAY
+    )
+    max_size: Annotated[Bytes, about("Once this much is held, further mail is delivered flagged")] = GB
+
+
+class Console(Section, frozen=True):
+    address: Annotated[
+        Text,
+        about(
+            "Where it listens, such as `http://127.0.0.1:9784`. A path becomes the prefix of every page. "
+            "`console: ADDRESS` is short for this",
+            default="off",
+            restart=True,
+        ),
+    ]
+    certificate: Annotated[
+        FilePath | None,
+        about("A PEM chain, for an `https://` address", default="`tls.certificate`", restart=True),
+    ] = None
+    key: Annotated[FilePath | None, about("Its PEM key", default="in that file", restart=True)] = None
+    proxy: Annotated[
+        Text | None,
+        about(
+            "The URL at which your reverse proxy shows the console, such as `https://example.org/spamd`",
+            default="none",
+            restart=True,
+        ),
+    ] = None
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return endpoints.parse(endpoints.without_prefix(self.address), endpoints.CONSOLE)
+
+    @property
+    def url(self) -> str:
+        """What people open, without a final slash."""
+        return (self.proxy or self.address).rstrip("/")
+
+    @property
+    def prefix(self) -> str:
+        """The start of every page's path in a browser: empty, or such as "/spamd"."""
+        return "" if "+unix:" in self.url else urlsplit(self.url).path
+
+
+class Recall(Section, frozen=True):
+    doveadm: Annotated[
+        Text | None, about("The command with which `spamd recall` moves mail, such as `sudo -n doveadm`")
+    ] = None
+
+    @property
+    def doveadm_command(self) -> list[str]:
+        return shlex.split(self.doveadm or "")
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
 
 
 def state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "spamd"
+    return state_home() / "spamd"
 
 
-class Config(_Section, frozen=True):
-    store: Text = field(default_factory=lambda: str(state_folder() / "spamd.db"))
-    state: Text | None = None
-    listen: Text | Annotated[tuple[Text, ...], Meta(min_length=1)] = "smtp://127.0.0.1:10025"
-    deliver: Text | None = None
-    workers: Annotated[int, Meta(gt=0, le=256)] = 1
-    hostname: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{1,200}\Z")] | None = None
-    allow_clients: tuple[Text, ...] = ("127.0.0.0/8", "::1")
-    allow_senders: tuple[Text, ...] = ()
-    authserv_id: Text | None = None
-    metrics: Text | None = None
-    unscanned: Literal["pass", "defer"] = "pass"
-    log_format: Literal["text", "json"] = "text"
+class Config(Section, frozen=True):
+    store: Annotated[
+        Text,
+        about(
+            "Where lessons, the journal, rules and held mail are kept: a file, or `postgresql://...`",
+            default="`$XDG_STATE_HOME/spamd/spamd.db`",
+            restart=True,
+        ),
+    ] = field(default_factory=lambda: str(state_folder() / "spamd.db"))
+    state: Annotated[
+        FilePath | None,
+        about(
+            "Where the model and the default Maildir live. With PostgreSQL, `$XDG_STATE_HOME/spamd`",
+            default="the store's folder",
+            restart=True,
+        ),
+    ] = None
+    listen: Annotated[
+        Text | tuple[Text, ...],
+        about(
+            "One address or a list: `smtp://`, `smtps://`, `lmtp://`, `milter://`, `spamc://` or "
+            "`SCHEME+unix:///path`. Or `off`, which is the default if a source has `sort` and there is "
+            "no `deliver`",
+            restart=True,
+        ),
+    ] = "smtp://127.0.0.1:10025"
+    deliver: Annotated[
+        Text | None,
+        about(
+            "The next hop: `smtp://`, `smtps://`, `lmtp://`, `SCHEME+unix:///path` or `maildir:PATH`",
+            default="a Maildir in `state`",
+        ),
+    ] = None
+    workers: Annotated[
+        int, Meta(gt=0, le=256), about("Processes that serve mail; at most one per core", restart=True)
+    ] = 1
+    hostname: Annotated[
+        Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{1,200}\Z")] | None,
+        about("Our name in greetings and Received headers", default="the machine's"),
+    ] = None
+    allow_clients: Annotated[
+        tuple[Text, ...],
+        about(
+            "Addresses and networks that may connect to a listener. "
+            "A public network wider than /8 (IPv6: /32) is refused",
+            default="`loopback`",
+        ),
+    ] = LOOPBACK
+    allow_senders: Annotated[
+        tuple[Sender, ...],
+        about("Addresses or domains that are always ham, given a DKIM or DMARC pass for the From domain"),
+    ] = ()
+    authserv_id: Annotated[
+        LowerCase | None,
+        about(
+            "The name in your MTA's Authentication-Results headers. Their results then become evidence",
+            default="none",
+            restart=True,
+        ),
+    ] = None
+    metrics: Annotated[
+        Text | None, about("`http://127.0.0.1:9783` serves `/metrics` and `/health`", restart=True)
+    ] = None
+    unscanned: Annotated[
+        Literal["pass", "defer"], about("Or `defer`: answer 451 when scoring fails or is late")
+    ] = "pass"
+    log_format: Annotated[Literal["text", "json"], about("Or `json`", restart=True)] = "text"
     model: Model = Model()
     thresholds: Thresholds = Thresholds()
     learn: Learn = Learn()
@@ -128,6 +375,37 @@ class Config(_Section, frozen=True):
     limits: Limits = Limits()
     tls: Tls = Tls()
     next_hop: NextHop = NextHop()
+    trusted_relays: Annotated[
+        tuple[Text, ...],
+        about("Networks of your own MX hosts and forwarders. The client is the first hop outside them"),
+    ] = ()
+    own_networks: Annotated[
+        tuple[Text, ...],
+        about(
+            "Networks whose mail is your own users', and so is not judged. "
+            "For positions where the mail server cannot say so itself"
+        ),
+    ] = ()
+    domains: Annotated[
+        dict[DomainName, Domain],
+        about(
+            "Other thresholds for some recipients: `example.org: {thresholds: {spam: 0.8}}`. "
+            "A domain inherits those that it does not set"
+        ),
+    ] = field(default_factory=dict)
+    dns: Dns | None = None
+    journal: Journal | None = Journal()
+    held: Held = Held()
+    console: Console | None = None
+    recall: Recall = Recall()
+
+    def thresholds_for(self, domain: str | None) -> Thresholds:
+        """The site's, with what `domains` changes for this recipient domain."""
+        settings = self.domains.get(endpoints.domain_key(domain)) if domain and self.domains else None
+        if settings is None:
+            return self.thresholds
+        changes = {name: value for name, value in asdict(settings.thresholds).items() if value is not UNSET}
+        return replace(self.thresholds, **changes)
 
     @property
     def is_shared_store(self) -> bool:

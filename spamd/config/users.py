@@ -4,13 +4,21 @@ from spamd.config.settings import Users
 
 
 def canonical(address: str, users: Users) -> str:
-    """Lower case, without a plus part, and with aliases followed one step."""
+    """Lower case, without a plus part, and with an alias of the address or else of its domain followed."""
     address = address.strip("<> ").lower()
     local, at, domain = address.rpartition("@") if "@" in address else (address, "", "")
     for delimiter in users.delimiter:
         local = local.partition(delimiter)[0] or local
     plain = local + at + domain
-    return users.aliases.get(address) or users.aliases.get(plain, plain)
+    if user := users.aliases.get(address) or users.aliases.get(plain):
+        return user
+    domain_alias = users.aliases.get(at + domain)
+    if domain_alias is None:
+        return plain
+    if not domain_alias.startswith("@"):
+        return domain_alias  # a catch-all
+    renamed = local + domain_alias
+    return users.aliases.get(renamed, renamed)
 
 
 def candidates(recipient: str, users: Users) -> tuple[str, str]:

@@ -19,6 +19,8 @@ def command(config_file: str | None) -> None:
     """Check the configuration, and print every setting in force."""
     config = load(config_file)
     settings = msgspec.json.decode(msgspec.json.encode(config)) | {"store": common.store_name(config)}
+    if config.journal is None:
+        settings["journal"] = "off"  # a blank would be read back as the default
     say(f"# from {locate(config_file) or 'the defaults'}")
     click.echo(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), nl=False)
     try:
