@@ -1,0 +1,1 @@
+"""Who sent a message: SPF, DKIM, DMARC, ARC and DNS lists, and whom our users write to."""

@@ -1,0 +1,157 @@
+"""What a sent message teaches, as hashed keys, and the signs that they give to mail coming in.
+
+Both functions parse headers, so they belong in a sandbox. Neither needs the DNS.
+"""
+
+import hashlib
+import re
+import time
+from collections.abc import Collection, Iterable, Sequence
+from enum import StrEnum
+
+from spamd.evidence.domains import same_domain
+from spamd.evidence.folding import fold
+from spamd.mail.message import Entity
+from spamd.senders.addresses import Mailbox, domain_of, mailboxes
+from spamd.senders.table import KeyTable
+
+_SITE = ""  # in place of a user, for what holds for everybody
+_WEEK = 7 * 24 * 3600
+_MOST_RECIPIENTS = 100  # of one message
+_MOST_IDS = 20
+_ID = re.compile(rb"<([^<>\s]{3,250})>")
+_QUOTED_ID = re.compile(rb"^[ >]{0,4}message-id:\s{0,20}<([^<>\s]{3,250})>", re.IGNORECASE | re.MULTILINE)
+_ASIDE = re.compile(r"\([^()]*\)|<[^<>]*>|\S*@\S*")
+_LONGEST_NAME = 200
+_WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
+_TITLES = frozenset(b"mr mrs ms dr prof".split())
+# Many honest strangers share a name that is made of these alone.
+_ROLES = frozenset(
+    b"account accounts admin billing care customer department desk help hr human info it no office "
+    b"payable receivable reply resources sales service services support team tech technical the".split()
+)
+
+
+class _Kind(StrEnum):
+    """Part of the store's format: each value goes into its keys' hashes."""
+
+    ADDRESS = "address"
+    NAME = "name"
+    MESSAGE_ID = "id"
+    SUBMITTED = "submitted"  # in this week, the user's outgoing mail came through us
+
+
+def keys_of_sent(
+    user: str, message: Entity, recipients: Sequence[str] = (), *, submitted: bool = False
+) -> list[int]:
+    """For a message that `user` sent. `recipients` are the envelope's, where they are known.
+
+    `submitted` says that we see it on its way out, and not later in a Sent folder.
+    """
+    own_ids = _ID.findall(message.get(b"message-id"))[:1]
+    keys = [_key(_Kind.MESSAGE_ID, owner, found) for found in own_ids for owner in (user, _SITE)]
+    if not _is_written_by_a_person(message):
+        return keys
+    if submitted and own_ids:
+        keys += [_key(_Kind.SUBMITTED, owner, _week()) for owner in (user, _SITE)]
+    addressed = mailboxes(message, b"to", b"cc", b"bcc")
+    addressed += [Mailbox("", recipient.lower()) for recipient in recipients if "@" in recipient]
+    for mailbox in addressed[:_MOST_RECIPIENTS]:
+        keys += _keys_of(mailbox, user)
+    for author in mailboxes(message, b"from")[:1]:
+        # A contact form sends under its visitor's name, who is no colleague.
+        if "@" not in user or same_domain(domain_of(user), domain_of(author.address)):
+            keys += _keys_of(author, _SITE)
+    return list(dict.fromkeys(keys))
+
+
+def signs_for(
+    table: KeyTable,
+    users: Collection[str],
+    message: Entity,
+    proven_author: str | None,
+    *,
+    sender: str | None = None,
+    checks: Collection[str] = (),
+) -> list[str]:
+    """For one recipient, who goes by any of the names `users`; by none, if no recipient is named.
+
+    `sender` is MAIL FROM, and `checks` are the signs from SPF, DKIM and DMARC.
+    """
+    if not table:
+        return []
+
+    def knows(kind: _Kind, owners: Iterable[str], values: Iterable[bytes]) -> bool:
+        return any(_key(kind, owner, value) in table for value in values for owner in owners)
+
+    signs = []
+    if proven_author and knows(_Kind.ADDRESS, users, [_spelled(proven_author)]):
+        signs.append("known-correspondent")
+
+    is_bounce = _is_bounce(message, sender)
+    answered = _answered_ids(message, is_bounce)
+    is_forged = "dmarc-fail" in checks and not proven_author
+    if not is_forged and knows(_Kind.MESSAGE_ID, users, answered):
+        signs.append("reply-to-our-mail")
+
+    if is_bounce and answered and not knows(_Kind.MESSAGE_ID, [_SITE], answered):
+        # A Sent folder does not tell: it misses some mail, and is read later than a bounce arrives.
+        sees_outgoing = knows(_Kind.SUBMITTED, users or [_SITE], [_week(), _week(ago=1)])
+        if sees_outgoing:
+            signs.append("bounce-for-unsent-mail")
+
+    everybody = [*users, _SITE]
+    for author in mailboxes(message, b"from")[:1]:
+        is_familiar_name = knows(_Kind.NAME, everybody, _personal_name(author.name))
+        if is_familiar_name and not knows(_Kind.ADDRESS, everybody, [_spelled(author.address)]):
+            signs.append("name-of-colleague-or-correspondent")
+    return signs
+
+
+def _key(kind: _Kind, owner: str, value: bytes) -> int:
+    text = f"{kind}\0{owner.lower()}\0".encode(errors="replace") + value
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) or 1  # 0 marks a free slot
+
+
+def _keys_of(mailbox: Mailbox, owner: str) -> list[int]:
+    names = [_key(_Kind.NAME, owner, name) for name in _personal_name(mailbox.name)]
+    return [_key(_Kind.ADDRESS, owner, _spelled(mailbox.address)), *names]
+
+
+def _spelled(address: str) -> bytes:
+    return f"{address.rpartition('@')[0].lower()}@{domain_of(address)}".encode(errors="replace")
+
+
+def _week(ago: int = 0) -> bytes:
+    return b"%d" % (time.time() // _WEEK - ago)
+
+
+def _personal_name(name: str) -> list[bytes]:
+    """One spelling for "Ann Lee", "LEE, Ann (CEO)" and their look-alikes; none for a name like "Ann"."""
+    written = _WORD.findall(fold(_ASIDE.sub(" ", name[:_LONGEST_NAME])).lower())
+    words = {word for word in written if len(word) > 1} - _TITLES
+    return [b" ".join(sorted(words))] if len(words) > 1 and not words <= _ROLES else []
+
+
+def _is_written_by_a_person(message: Entity) -> bool:
+    """An out-of-office reply, or mail that a rule passes on, would make a spammer a correspondent."""
+    return (
+        message.get(b"auto-submitted").lower()[:2] in (b"", b"no")
+        and message.get(b"precedence").lower() not in (b"bulk", b"junk", b"auto_reply")
+        and not message.get(b"content-type").lower().startswith(b"multipart/report")
+        and not any(map(message.get, (b"x-autoreply", b"x-autorespond", b"x-sieve-redirected-from")))
+    )
+
+
+def _is_bounce(message: Entity, sender: str | None) -> bool:
+    has_null_sender = message.get(b"return-path") == b"<>" if sender is None else not sender
+    return has_null_sender or b"delivery-status" in message.get(b"content-type").lower()
+
+
+def _answered_ids(message: Entity, is_bounce: bool) -> list[bytes]:
+    """The latest of its thread, and for a bounce those of the message that it returns."""
+    ids = _ID.findall(message.get(b"in-reply-to"))[:_MOST_IDS]
+    ids += _ID.findall(message.get(b"references"))[-_MOST_IDS:]
+    if is_bounce:
+        ids += _QUOTED_ID.findall(message.body)[:_MOST_IDS]
+    return ids
