@@ -1,4 +1,7 @@
-"""Reads the Authentication-Results that the operator's own MTA wrote (RFC 8601)."""
+"""Reads the Authentication-Results that the operator's own MTA wrote (RFC 8601).
+
+boundary.py has already dropped those that came from outside. What cannot be parsed proves nothing.
+"""
 
 import re
 from email.utils import getaddresses
@@ -8,8 +11,10 @@ from spamd.mail.extract import Extract
 
 # Comments and quoted strings carry the sender's text, which may imitate a result.
 _FREE_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"|\((?:[^()\\]|\\.|\([^()]*\))*\)')
-_RESULT = re.compile(r"\s*(spf|dkim|dmarc)\s*=\s*(\w+)")
-_DOMAIN = re.compile(r"\sheader\.(?:d|from|i)\s*=\s*(?:\S*@)?([\w.-]+)")
+_QUOTED_NAME = re.compile(r'"[\w./@-]*"')
+_RESULT = re.compile(r"\s*(spf|dkim|dmarc)\s*(?:/\s*\d+\s*)?=\s*(\w+)")  # a version may follow the method
+_DOMAIN = re.compile(r"\sheader\s*\.\s*(d|from|i)\s*=\s*(?:\S*@)?([\w.-]+)")
+_MOST_COMMENTS = 20  # the address parser recurses on them
 
 
 class Result(NamedTuple):
@@ -19,32 +24,59 @@ class Result(NamedTuple):
 
 
 def results(message: Extract, authserv_id: str | None) -> list[Result]:
-    """Any sender can write this header, so only those of `authserv_id` count."""
-    found = []
-    for name, value in message.headers if authserv_id else ():
+    """Those written under the name `authserv_id`. The newest header to speak of a method settles it."""
+    if not authserv_id:
+        return []
+    found: list[Result] = []
+    for name, value in message.headers:
         if name == "authentication-results":
-            server, *clauses = _FREE_TEXT.sub(" ", value.lower()).split(";")
-            if server.split()[:1] != [authserv_id]:
-                continue
-            for clause in clauses:
-                if result := _RESULT.match(clause):
-                    domain = _DOMAIN.search(clause)
-                    found.append(Result(result[1], result[2], domain[1] if domain else ""))
+            settled = {result.method for result in found}
+            found += [result for result in _parse(value, authserv_id) if result.method not in settled]
     return found
 
 
 def proven_sender(message: Extract, authserv_id: str | None) -> str | None:
     """The From address, if DKIM or DMARC passed for its domain."""
-    passed = [
+    return proven_by(results(message, authserv_id), message)
+
+
+def proven_by(checked: list[Result], message: Extract) -> str | None:
+    if any(result.method == "dmarc" and result.outcome == "fail" for result in checked):
+        return None
+    signers = [
         result.domain
-        for result in results(message, authserv_id)
+        for result in checked
         if result.outcome == "pass" and result.method != "spf" and result.domain
     ]
-    if not passed or message.sender.count("(") > 20:  # the address parser recurses on comments
+    address = author(message) if signers else None
+    if address is None:
         return None
-    addresses = getaddresses([value for name, value in message.headers if name == "from"])
-    if len(addresses) != 1:
-        return None
-    address = addresses[0][1].lower()
     domain = "." + address.rpartition("@")[2]
-    return address if any(domain.endswith("." + signer) for signer in passed) else None
+    return address if any(domain.endswith("." + signer) for signer in signers) else None
+
+
+def author(message: Extract) -> str | None:
+    """The From address in lower case, if there is exactly one."""
+    written = [value for name, value in message.headers if name == "from"]
+    if sum(value.count("(") for value in written) > _MOST_COMMENTS:
+        return None
+    addresses = getaddresses(written)
+    return addresses[0][1].lower() if len(addresses) == 1 else None
+
+
+def _parse(header: str, authserv_id: str) -> list[Result]:
+    server, *clauses = _FREE_TEXT.sub(_unless_a_name, header.lower()).split(";")
+    # OpenDKIM can add "/" and the job id to its name, and a version number may follow.
+    if server.replace("/", " ").split()[:1] != [authserv_id]:
+        return []
+    found = []
+    for clause in clauses:
+        if result := _RESULT.match(clause):
+            domains = dict(_DOMAIN.findall(clause))
+            domain = domains.get("d") or domains.get("from") or domains.get("i", "")
+            found.append(Result(result[1], result[2], domain))
+    return found
+
+
+def _unless_a_name(free_text: re.Match[str]) -> str:
+    return free_text[0].strip('"') if _QUOTED_NAME.fullmatch(free_text[0]) else " "

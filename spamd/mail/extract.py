@@ -6,6 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from spamd.mail import html, limits
+from spamd.mail.boundary import without_foreign_results
 from spamd.mail.decoding import header_text
 from spamd.mail.message import Entity
 from spamd.mail.mime import leaves
@@ -75,7 +76,7 @@ def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
     return Extract(
         subject=header_text(message.get(b"subject")),
         sender=header_text(message.get(b"from")),
-        headers=sent_headers(message.fields),
+        headers=sent_headers(without_foreign_results(message.fields)),
         text=text,
         links=links[: limits.LINKS],
         parts=[(part.media_type[:80], part.filename[:200], part.charset[:40]) for part in parts],
