@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from spamd.delivery.replies import Reply, ReplyReader, stuffed
 from spamd.errors import ProtocolError
-from spamd.evidence.features import featurize, readable_words
+from spamd.evidence.features import featurize
+from spamd.evidence.naming import readable_words
 from spamd.mail.extract import extract
 from spamd.mail.message import parse
 from spamd.mail.splicing import splice

@@ -6,8 +6,9 @@ from base64 import encodebytes
 
 import pytest
 
-from spamd.evidence.features import featurize, readable_words
+from spamd.evidence.features import featurize
 from spamd.evidence.fields import Field
+from spamd.evidence.naming import readable_words
 from spamd.mail import authentication, limits
 from spamd.mail.extract import extract
 from spamd.mail.message import identity, parse

@@ -1,22 +1,19 @@
 """What the models see of a message: hashed tokens by field, and named signs. Any extract is accepted."""
 
 import zlib
-from collections.abc import Collection, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spamd.evidence import hashing
+from spamd.evidence import domains, folding, hashing
+from spamd.evidence.detection import detect
+from spamd.evidence.detection.checks import WireSigns as WireSigns
 from spamd.evidence.fields import GRAM_FIELDS, WORD_FIELDS, Field, field_texts, sender_address
 from spamd.evidence.folding import fold
 from spamd.evidence.hashing import HASH_BITS, Keys
-from spamd.mail import authentication
 from spamd.mail.extract import Extract
-
-# The names of the signs that only the wire knew, or None where they are unknown.
-WireSigns = Collection[str] | None
 
 _TEXT_GRAM_BYTES = 2000
 _TEXT_GRAMS_KEPT = _TEXT_GRAM_BYTES // 3  # about as many as are left of a long text, once distinct
@@ -27,7 +24,6 @@ _WORD_FIELDS = np.array(WORD_FIELDS)
 _GRAM_FIELDS = np.array(GRAM_FIELDS)
 _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
 _TOP_HASH_BIT = np.uint32(1 << (HASH_BITS - 1))
-_PROOFS = frozenset({"dmarc-pass", "author-signed"})
 
 
 class Features(NamedTuple):
@@ -59,20 +55,27 @@ def featurize(
     """Several messages at once cost less each, and give the same features as one by one."""
     if not extracts:
         return []
-    texts = [field_texts(extract, authserv_id) for extract in extracts]
-    found = []
-    for extract, tokens, wire in zip(
-        extracts, _tokenize(texts), wire_signs or [None] * len(extracts), strict=True
-    ):
-        address = sender_address(extract)
-        signs = tuple(sorted(set(wire or ())))
-        is_proven = _PROOFS.intersection(signs) or authentication.proven_sender(extract, authserv_id)
-        proven = _hash(address.rpartition("@")[2]) if is_proven else 0
-        bounds = tokens.keys.searchsorted(_FIELD_STARTS)
-        found.append(
-            Features(tokens.keys, bounds, tokens.words, tokens.text_words, _hash(address), signs, proven)
+    wires = wire_signs or [None] * len(extracts)
+    detected = [detect(extract, authserv_id, wire) for extract, wire in zip(extracts, wires, strict=True)]
+    texts = [field_texts(extract, found.signs) for extract, found in zip(extracts, detected, strict=True)]
+    return [
+        Features(
+            keys=tokens.keys,
+            bounds=tokens.keys.searchsorted(_FIELD_STARTS),
+            words=tokens.words,
+            text_words=tokens.text_words,
+            sender=_hash(sender_address(extract)),
+            signs=found.signs,
+            proven=_hash(found.proven_domain) if found.proven_domain else 0,
         )
-    return found
+        for extract, found, tokens in zip(extracts, detected, _tokenize(texts), strict=True)
+    ]
+
+
+def preload() -> None:
+    """Loads the data that is otherwise loaded on first need, for a process that is about to fork."""
+    domains.preload()
+    folding.preload()
 
 
 def _hash(text: str) -> int:
@@ -146,28 +149,3 @@ def _woven(parts: Sequence[Keys], turns: int) -> Keys:
     """The parts take turns, each giving an equal run of its words."""
     turn_of_word = np.concatenate([np.arange(len(part)) * turns // max(1, len(part)) for part in parts])
     return np.concatenate(parts)[turn_of_word.argsort(kind="stable")]
-
-
-def readable_words(message: Extract, authserv_id: str | None = None) -> dict[int, str]:
-    """The words and word pairs behind a message's keys, spelled as the message spells them."""
-    names: dict[int, str] = {}
-    for field, text in zip(WORD_FIELDS, field_texts(message, authserv_id), strict=False):
-        spelled = [word for chunk in text.split() for word in _spellings(chunk)]
-        keys, _ = hashing.words([fold(text).lower()], np.array([field]))
-        names.update(zip(keys.tolist(), spelled, strict=True))
-        if field == Field.WORDS:
-            phrases = map(" ".join, pairwise(spelled))
-            names.update(zip(hashing.pairs(keys).tolist(), phrases, strict=True))
-    return names
-
-
-def _spellings(chunk: str) -> list[str]:
-    """The words in a run of text without spaces, each as it stood before folding."""
-    folded = [fold(character).lower() for character in chunk]
-    character_of_byte = [index for index, piece in enumerate(folded) for _ in piece]
-    starts, ends = hashing.spans(b" " + b"".join(folded) + b" ")
-    first_bytes, last_bytes = starts - 1, ends - 2  # less the leading space; ends are exclusive
-    return [
-        chunk[character_of_byte[first] : character_of_byte[last] + 1].lower()
-        for first, last in zip(first_bytes, last_bytes, strict=True)
-    ]

@@ -1,14 +1,15 @@
 """Which text goes into which field. Each field is weighed as one witness."""
 
 import re
+from collections.abc import Collection
 from enum import IntEnum
 from functools import lru_cache
 
-from spamd.mail import authentication
-from spamd.mail.extract import Extract
+from spamd.evidence.detection.content import PREVIEW_CHARS
+from spamd.mail.extract import Extract, Image
 
 # Change this with anything that changes a feature: snapshots of another version are rebuilt.
-TOKENIZER_VERSION = 1
+TOKENIZER_VERSION = 2
 
 
 class Field(IntEnum):
@@ -31,11 +32,7 @@ class Field(IntEnum):
 WORD_FIELDS = range(Field.WORDS, Field.SUBJECT_GRAMS)
 GRAM_FIELDS = range(Field.SUBJECT_GRAMS, len(Field))
 
-_FIELD_OF_HEADER = {
-    "received": Field.ROUTE,
-    "reply-to": Field.SENDER,
-    "sender": Field.SENDER,
-}
+_OF_THE_SENDER = ("reply-to", "sender")
 _GRAMS_ONLY = ("date", "to", "cc")  # as words too, they measured no better
 # How a text is encoded must not change its verdict; signatures are long and random.
 _NOT_EVIDENCE = frozenset(
@@ -43,35 +40,49 @@ _NOT_EVIDENCE = frozenset(
     "dkim-signature domainkey-signature x-google-dkim-signature arc-seal arc-message-signature "
     "arc-authentication-results autocrypt".split()
 )
-_HOST = re.compile(r"//(?:[^/?#\\@]*@)?([\w.-]+)")
-_NAMED_HOST = re.compile(r"(?:^|[\s/@\"'(<])((?:[a-z0-9-]{1,63}\.){1,6}[a-z]{2,12})\b")
 _ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 # What is longer is mostly a tracking code, which would crowd out the other headers and links.
 _HEADER_CHARS, _LINK_CHARS = 200, 80
 _TEXT_END_CHARS = 3000
-_HIDDEN_CHARS = 200  # more than a newsletter's preview line
+_SUBJECT_CHARS, _FIELD_CHARS, _LINKS_CHARS = 300, 2500, 2000
+_MOST_IMAGES = 4
+_ROUGH_PIXELS = 50
+# These signs are tokens too, for the textbook models, which read nothing else. No sender check is: a
+# lesson from an archive has none, so the token would only say that a message came by the wire.
+_TRAIT_OF_SIGN = {
+    "link-names-another-host": "link_names_another_host",
+    "name-claims-other-domain": "name_shows_another_domain",
+}
 
 
-def field_texts(message: Extract, authserv_id: str | None) -> list[str]:
+def field_texts(message: Extract, signs: Collection[str]) -> list[str]:
     """The text of each field from WORDS on, before folding."""
-    groups: dict[int, list[str]] = {field: [] for field in range(Field.ROUTE, Field.LINKS)}
+    route, sender, others = [], [], []
     lines = [message.sender]
     for name, value in message.headers:
-        if name not in _NOT_EVIDENCE:
-            lines.append(f"{name}:{value[:_HEADER_CHARS]}")
-            if field := _FIELD_OF_HEADER.get(name):
-                groups[field].append(value)
-            elif name not in _GRAMS_ONLY:
-                groups[Field.HEADERS].append(lines[-1])
-    groups[Field.SENDER].append(message.sender)
+        if name in _NOT_EVIDENCE:
+            continue
+        line = f"{name}:{value[:_HEADER_CHARS]}"
+        lines.append(line)
+        if name == "received":
+            route.append(value)
+        elif name in _OF_THE_SENDER:
+            sender.append(value)
+        elif name not in _GRAMS_ONLY:
+            others.append(line)
+    sender.append(message.sender)
+    subject = message.subject[:_SUBJECT_CHARS]
+    targets = dict.fromkeys([target[:_LINK_CHARS] for target, _ in message.links])
     return [
-        f"{message.subject[:300]} {_both_ends(message.text)}",
-        *(" ".join(group)[:2500] for group in groups.values()),
-        " ".join(dict.fromkeys([target[:_LINK_CHARS] for target, _ in message.links]))[:2000],
-        " ".join(_form(message, authserv_id)),
-        f"   {message.subject[:300]}   ",  # so that its first and last letters have grams of their own
-        "\n".join(lines)[:2500],
+        f"{subject} {_both_ends(message.text)}",
+        " ".join(route)[:_FIELD_CHARS],
+        " ".join(sender)[:_FIELD_CHARS],
+        " ".join(others)[:_FIELD_CHARS],
+        " ".join([*message.redirectors, *targets])[:_LINKS_CHARS],
+        " ".join(_form(message, signs)),
+        f"   {subject}   ",  # so that its first and last letters have grams of their own
+        "\n".join(lines)[:_FIELD_CHARS],
     ]
 
 
@@ -85,32 +96,40 @@ def _both_ends(text: str) -> str:
     return text if len(text) <= 2 * _TEXT_END_CHARS else f"{text[:_TEXT_END_CHARS]} {text[-_TEXT_END_CHARS:]}"
 
 
-def _form(message: Extract, authserv_id: str | None) -> list[str]:
+def _form(message: Extract, signs: Collection[str]) -> list[str]:
     """Single-valued traits, one token each, so that their counts make a categorical model."""
-    traits = ["any_message", *(_token("tag", tag) for tag in message.tags)]  # the first acts as a bias
+    traits = ["any_message", *map(_tag_token, message.tags)]  # the first acts as a bias
     for media_type, filename, _ in message.parts:
         if filename or media_type != "text/plain":  # a text twin is free to add, so it says nothing
             traits.append(_token("type", media_type))
         if filename:
             traits.append(_token("file", filename.rpartition(".")[2][:8]))
-    if message.hidden > _HIDDEN_CHARS:
+    if message.hidden > PREVIEW_CHARS:
         traits.append("hidden_text")
-    for target, shown in message.links:
-        if "." in shown and (host := _HOST.search(target)) and _names_another(shown, host[1]):
-            traits.append("link_names_another_host")
-            break
-    display, bracket, address = message.sender.rpartition("<")
-    if bracket and "." in display and _names_another(display, address.rstrip("> ").rpartition("@")[2]):
-        traits.append("name_shows_another_domain")
-    traits += [_token(r.method, r.outcome) for r in authentication.results(message, authserv_id)]
+    traits += [_TRAIT_OF_SIGN[name] for name in signs if name in _TRAIT_OF_SIGN]
+    traits += [_token("has", note) for note in message.notes]
+    for image in message.images[:_MOST_IMAGES]:
+        traits += _image_traits(image)
     return traits
+
+
+def _image_traits(image: Image) -> list[str]:
+    """From exact to rough, so that a picture is still known after a few of its pixels have changed."""
+    rough_shape = f"{image.width // _ROUGH_PIXELS}x{image.height // _ROUGH_PIXELS}"
+    size_class = image.size.bit_length()
+    return [
+        f"picture_{image.digest[:8]}",
+        f"picture_{image.width}x{image.height}",
+        f"shape_{rough_shape}",
+        f"{image.kind}_{1 << size_class}_bytes",
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _tag_token(tag: str) -> str:
+    return _token("tag", tag)
 
 
 @lru_cache(maxsize=1024)
 def _token(kind: str, value: str) -> str:
     return f"{kind}_{_NOT_ALPHANUMERIC.sub('_', value)}"
-
-
-def _names_another(text: str, host: str) -> bool:
-    named = _NAMED_HOST.search(text[:200].lower())
-    return named is not None and named[1].split(".")[-2:] != host.lower().split(".")[-2:]

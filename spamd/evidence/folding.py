@@ -1,22 +1,18 @@
 """Reduces text to what a reader sees, so that disguised spellings meet the plain ones.
 
 Case, accents, invisible characters, styled alphabets and look-alike letters all fold away. Folding
-is per character, so its time is linear whatever the input.
+is per character, so its time is linear whatever the input. Look-alikes are Unicode's confusables (UTS 39).
 """
 
 import codecs
 import re
 import unicodedata
+from functools import cache
 from typing import cast
 
-_LOOK_ALIKES = dict(
-    zip(
-        "авекмнорстухѕіјԁԛԝһӏүѵьпгαβεζηικμνορτυχγωϲϳօոսհցզıɑɡɩ",
-        "abekmhopctyxsijdqwhlyvbnrabeznikmvoptuxywcjonuhgqiagi",
-        strict=True,
-    )
-) | {"Η": "h", "Ν": "n", "Υ": "y"}  # capitals that resemble another letter than their small forms
-_STYLED_LATIN = re.compile(r"LATIN (?:(?:SMALL|CAPITAL) )?LETTER (?:SMALL CAPITAL )?([A-Z])(?: WITH .*)?$")
+_STYLED_LATIN = re.compile(
+    r"LATIN (?:(?:SMALL|CAPITAL) )?LETTER (?:SMALL CAPITAL |DOTLESS |SCRIPT )?([A-Z])(?: WITH .*)?$"
+)
 _BLANK_LETTERS = frozenset("\u115f\u1160\u3164\uffa0\u2800")
 # In these scripts each character becomes a word, and word pairs supply the bigrams.
 _SPACELESS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "YI ")
@@ -58,14 +54,42 @@ def _fold_character(character: str) -> str:
         return ""
     if category[0] == "M" and name.startswith(("COMBINING", "VARIATION", "MONGOLIAN FREE")):
         return ""
-    styled = _STYLED_LATIN.search(name)
-    twin = styled[1].lower() if styled else _LOOK_ALIKES.get(character)
-    if twin := twin or _LOOK_ALIKES.get(character.casefold()):
-        return twin.upper() if character.isupper() else twin
     if category[0] == "Z":
         return " "
     if category[0] == "P":
         return "'" if character in "‘’" else " "
+    if twin := _plain_letter(character):
+        return twin.upper() if character.isupper() else twin
     if category[0] == "S" or name.startswith(_SPACELESS):
         return f" {character} "
+    if category[0] == "L" and (twin := _look_alike(character)):
+        return twin.upper() if character.isupper() else twin
     return character.casefold()
+
+
+def _plain_letter(character: str) -> str | None:
+    """The small ASCII letter that this is a form of: o for ø, a for ᴀ or 🅰."""
+    styled = _STYLED_LATIN.search(unicodedata.name(character, ""))
+    return styled[1].lower() if styled else None
+
+
+def _look_alike(letter: str) -> str | None:
+    """The ASCII letter that it resembles; failing that its other case's, so that both fold alike."""
+    for form in (letter, letter.swapcase(), letter.casefold()):
+        for other in _confusables().get(form, ()):
+            if other["c"].isascii() and len(twin := other["c"].lower()) == 1 and twin.isalpha():
+                # The data files every upright stroke under l, but a capital one passes for I.
+                return "i" if twin == "l" and form.isupper() else twin
+    return None
+
+
+@cache
+def _confusables() -> dict[str, list[dict[str, str]]]:
+    """Slow to load, and most mail has no letter that needs it."""
+    from confusable_homoglyphs.confusables import confusables_data  # type: ignore[import-untyped]
+
+    return cast(dict[str, list[dict[str, str]]], confusables_data)
+
+
+def preload() -> None:
+    _confusables()

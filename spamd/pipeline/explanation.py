@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spamd.evidence.features import readable_words
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
+from spamd.evidence.naming import readable_words
 from spamd.pipeline.judge import Case, Judge, Judgement
 from spamd.policy.verdict import Verdict
 
@@ -35,7 +35,7 @@ def explain(judge: Judge, case: Case, judgement: Judgement, most_clues: int = _C
     shares, keys, contributions, counts = judge.scorer.breakdown(judgement.features, judgement.users[0])
     if verdict.reason:
         shares[verdict.reason] = verdict.log_odds - sum(shares.values())
-    words = readable_words(case.extract, judge.config.authserv_id)
+    words = readable_words(case.extract)
     strongest = [at for at in np.argsort(-np.abs(contributions)) if keys[at] in words and contributions[at]]
     clues = [
         Clue(

@@ -1,0 +1,105 @@
+"""Signs in where links go. Pictures that load from elsewhere are not links."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from spamd.evidence import domains
+from spamd.evidence.detection import spelling
+from spamd.evidence.detection.authors import Author
+from spamd.mail.extract import Extract
+
+# As a browser reads it: any slashes, then the authority, then the rest. Extracts of the first release
+# keep the URLs in a text without their scheme.
+_URL = re.compile(r"\s*(?:https?|ftp)?:[/\\]{1,4}([^/\\?#\s]+)(.*)", re.IGNORECASE)
+_HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:,;)\]>]*)(?::(\d+))?")
+_USUAL_PORTS = (None, "80", "443")
+_NUMERIC_HOST = re.compile(r"(?:(?:0x[0-9a-f]+|\d+)\.){0,3}(?:0x[0-9a-f]+|\d+)")  # 0x7f.1 is an address
+_DOMAIN_AS_PREFIX = re.compile(r"[a-z]\.(?:com|org|gov|co\.[a-z]{2})[.-]")
+# Shorteners come and go, so they are known by their shape: a short name, and a code for a path.
+_SHORT_CODE = re.compile(r"/(?=[a-z]*[A-Z0-9])(?=\d*[A-Za-z])(?![A-Z][a-z]+\b)[A-Za-z0-9]{4,10}/?(?:[#?]|$)")
+_LONGEST_SHORTENER = 12
+_ADDRESS_IN_FRAGMENT = re.compile(r"#[^@]{1,80}@[\w-]+\.")
+_FEWEST_ALIKE = 3
+_INTERNAL = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
+
+
+class _Host(NamedTuple):
+    owner: str
+    is_anonymous: bool
+    is_short: bool
+    signs: tuple[str, ...]
+
+
+def signs(author: Author, message: Extract) -> Iterator[str]:
+    pictures = set(message.remote_images)
+    links = [link for link in message.links if link[0] not in pictures] if pictures else message.links
+    owners: set[str] = set()
+    are_all_anonymous = True
+    for target, shown in set(links):
+        url = _URL.match(target)
+        if url is None:
+            continue
+        host, rest = _host(url[1]), url[2]
+        owners.add(host.owner)
+        yield from host.signs
+        if are_all_anonymous:
+            are_all_anonymous = host.is_anonymous or (host.is_short and bool(_SHORT_CODE.match(rest)))
+        if "." in shown and _named_domain(shown) not in (None, host.owner):
+            yield "link-names-another-host"
+        if "#" in rest and _ADDRESS_IN_FRAGMENT.search(rest):
+            yield "link-carries-recipient"
+    if not owners or author.owner in owners:
+        return
+    if are_all_anonymous:
+        yield "links-all-anonymous"
+    # A plain letter that cites other sites is ordinary. A page that asks for a click is not.
+    if "a" in message.tags or "area" in message.tags:
+        yield "links-all-elsewhere"
+        if len(links) >= _FEWEST_ALIKE and len({target for target, _ in links}) == 1:
+            yield "links-all-the-same"
+
+
+_named_domain = lru_cache(maxsize=4096)(spelling.named_domain)
+
+
+@lru_cache(maxsize=8192)
+def _host(authority: str) -> _Host:
+    user, _, place = authority.rpartition("@")
+    parts = _HOST_AND_PORT.match(unquote(place).lower())
+    assert parts is not None  # the pattern matches the empty text too
+    name, port = parts[1].rstrip("."), parts[2]
+    owner = domains.registrable(name)
+    found = ["link-disguised-host"] if "." in user or "%" in place else []
+    if domains.is_address(name) or _NUMERIC_HOST.fullmatch(name):
+        if _is_internal(name):
+            return _Host(owner, False, False, ())
+        return _Host(owner, True, False, (*found, "link-to-address"))
+    if port not in _USUAL_PORTS and domains.is_public(name):
+        found.append("link-odd-port")
+    found += _name_signs(name, owner)
+    is_short = len(name.removeprefix("www.")) <= _LONGEST_SHORTENER
+    return _Host(owner, domains.is_on_shared_host(name), is_short, tuple(found))
+
+
+def _name_signs(name: str, owner: str) -> Iterator[str]:
+    shown = domains.in_unicode(name)
+    if not shown.isascii():
+        yield "link-look-alike" if spelling.imitates_ascii(name) else "link-punycode"
+    # Content networks put their customers' domains in front of their own, and are on the suffix list.
+    elif not domains.is_on_shared_host(name):
+        if _DOMAIN_AS_PREFIX.search(name.removesuffix(owner)):
+            yield "link-disguised-host"
+        if spelling.looks_random(owner):
+            yield "link-random-host"
+
+
+def _is_internal(name: str) -> bool:
+    """Monitoring mail links to the site's own machines."""
+    if not domains.is_address(name):
+        return False
+    address = ip_address(name.strip("[]"))
+    return address.is_loopback or any(address in network for network in _INTERNAL)
