@@ -62,7 +62,7 @@ class Pass:
         self._store, self._account, self._stopping = store, account, stopping
         self._grace = config.learn.grace
         self._verdict_header = f"{config.headers.prefix}-verdict".lower().encode()
-        self._sightings = Sightings(store.database, account.name)
+        self._sightings = Sightings(store.database, account.name, account.owner)
         self._places: dict[int, Place] = {}
         self._just_left: set[tuple[Place, bytes]] = set()
         self._now = time.time()

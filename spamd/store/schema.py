@@ -171,6 +171,27 @@ AUDIT = Table(
     key=("seq",),
     owner="owner",
 )
+ACCOUNTS = Table("accounts", {"name": TEXT, "owner": TEXT}, key=("name",), owner="owner")
+FILINGS = Table(
+    "filings",
+    {
+        "identity": BYTES,
+        "owner": TEXT,
+        "copy": TEXT,
+        "cause": TEXT,
+        "in_junk": INTEGER,
+        "seen": INTEGER,
+        "time": REAL,
+    },
+    key=("identity", "owner", "copy"),
+    owner="owner",
+)
+BOOKMARKS = Table(
+    "bookmarks",
+    {"account": TEXT, "owner": TEXT, "validity": INTEGER, "uid": INTEGER, "started": REAL, "looked": REAL},
+    key=("account",),
+    owner="owner",
+)
 
 MIGRATIONS = (
     Migration(
@@ -199,6 +220,9 @@ MIGRATIONS = (
             HELD_CHUNKS,
             CORRESPONDENTS,
             AUDIT,
+            ACCOUNTS,
+            FILINGS,
+            BOOKMARKS,
         ),
         {
             "journal_by_id": "journal (id)",

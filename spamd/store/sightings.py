@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from spamd.store.database import Database
-from spamd.store.ledger import storable
+from spamd.store import schema
+from spamd.store.database import Database, storable
 
 Whereabouts = tuple[str, Mapping[str, str], bool]  # place, the place of each delivery, settled
 
@@ -39,8 +39,10 @@ class SourceHealth(NamedTuple):
 class Sightings:
     """One account's records. Call the writing methods inside a transaction."""
 
-    def __init__(self, database: Database, account: str) -> None:
+    def __init__(self, database: Database, account: str, owner: str | None = None) -> None:
+        """`owner` is noted with the folders, so that erasing a user finds them."""
         self._database, self._account = database, storable(account)
+        self._owner = owner
 
     def folders(self, found: Sequence[tuple[str, str]], *, drop_others: bool) -> list[FolderState]:
         """For each place and name. A folder whose place has changed starts anew."""
@@ -67,7 +69,17 @@ class Sightings:
                         self._account,
                         name,
                     )
+        self._note_owner()
         return [known[name] for name in names]
+
+    def _note_owner(self) -> None:
+        if self._owner is None:
+            return
+        database, owner = self._database, storable(self._owner)
+        if database.value("SELECT owner FROM accounts WHERE name = ?", self._account) != owner:
+            with database.transaction():
+                change = "DO UPDATE SET owner = excluded.owner"
+                database.insert(schema.ACCOUNTS, [(self._account, owner)], change)
 
     def finish(self, folder: int, stamp: str | None) -> None:
         waiting = "(SELECT min(waiting) FROM copies WHERE folder = ? AND gone IS NULL)"
