@@ -34,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="spamd")
-def _spamd() -> None:
+def program() -> None:
     """A spam filter that learns from your users' mailboxes.
 
     A PATH is an mbox, a Maildir, a folder of message files, one message, or - for standard input.
@@ -46,7 +46,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(20_000)  # a batch of mail is many small objects, none of them in cycles
     try:
-        _spamd(prog_name="spamd")
+        program(prog_name="spamd")
     except (SpamdError, OSError) as error:
         cause = (
             f"{error.filename}: {error.strerror}"

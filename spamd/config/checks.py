@@ -184,6 +184,18 @@ def _recall(config: Config) -> Findings:
         shlex.split(config.recall.doveadm or "")
     except ValueError as error:
         yield ("recall", "doveadm"), f"is not a command line: {str(error).lower()}"
+    if config.recall.imap:
+        yield from _login(("recall", "imap"), config.recall.imap)
+        if not config.recall.password_file:
+            yield ("recall", "imap"), "needs recall.password_file"
+
+
+def _login(key: KeyPath, address: str) -> Findings:
+    try:
+        if not endpoints.parse(address, endpoints.IMAP).user:
+            yield key, "needs a login name, as in imaps://user@host"
+    except ValueError as error:
+        yield key, str(error)
 
 
 def _source(source: Source, key: KeyPath) -> Findings:
@@ -191,10 +203,10 @@ def _source(source: Source, key: KeyPath) -> Findings:
     if len(source.locations) != 1:
         yield key, "needs exactly one of ham, spam, maildir, mbox or imap; start each source with its own '-'"
     elif source.imap:
-        yield from _address((*key, "imap"), source.imap, endpoints.IMAP)
-        if not endpoints.parse(source.imap, endpoints.IMAP).user:
-            yield (*key, "imap"), "needs a login name, as in imaps://user@host"
+        yield from _login((*key, "imap"), source.imap)
         if len(passwords) != 1:
             yield key, "needs one of password_file, password_env or password_command"
     elif passwords or source.ca_file or source.sort or source.auth != "password":
         yield key, "passwords, auth, ca_file and sort belong to imap sources"
+    if source.attached and not (source.ham or source.spam):
+        yield (*key, "attached"), "belongs to ham and spam sources"

@@ -1,6 +1,7 @@
 """Looks into the types of `settings`, for the reader of files and the writer of the reference."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from msgspec import inspect
@@ -67,3 +68,27 @@ class Shape(NamedTuple):
 @functools.cache
 def whole_file() -> Shape:
     return Shape.of(inspect.type_info(Config))
+
+
+class Setting(NamedTuple):
+    name: str  # with its sections, as in "learn.grace"
+    shape: Shape
+    default: object
+
+
+def settings_in(section: Shape, prefix: str = "") -> Iterator[Setting]:
+    """Every setting, through all sections. A list of sections counts as one setting."""
+    for field in section.section.fields if section.section else ():
+        shape = Shape.of(field.type)
+        if shape.section:
+            yield from settings_in(shape, f"{prefix}{field.name}.")
+        else:
+            has_factory = callable(field.default_factory)
+            yield Setting(
+                prefix + field.name, shape, field.default_factory() if has_factory else field.default
+            )
+
+
+def needing_restart() -> list[str]:
+    """The settings that a reload cannot change."""
+    return [setting.name for setting in settings_in(whole_file()) if setting.shape.notes["restart"]]

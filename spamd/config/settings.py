@@ -109,6 +109,10 @@ class Source(Section, frozen=True, omit_defaults=True):
         bool,
         about("For `imap`: `true` judges new inbox mail and moves spam to Junk. Otherwise it only reads"),
     ] = False
+    attached: Annotated[
+        bool,
+        about("For `ham` and `spam`: `true` learns the messages attached to these, as users forward them"),
+    ] = False
 
     @property
     def locations(self) -> dict[str, str]:
@@ -174,7 +178,7 @@ class Limits(Section, frozen=True):
 
 class Tls(Section, frozen=True):
     certificate: Annotated[
-        FilePath | None, about("A PEM chain. Turns on STARTTLS; needed for `smtps://`", default="none")
+        FilePath | None, about("A PEM chain. Turns on STARTTLS; needed for `smtps://`", default="`none`")
     ] = None
     key: Annotated[FilePath | None, about("Its PEM key, without a passphrase", default="in that file")] = None
 
@@ -185,10 +189,10 @@ class NextHop(Section, frozen=True):
     ] = _HOP_TIMEOUT
     starttls: Annotated[bool, about("Require STARTTLS. Certificate and name are always verified")] = False
     ca_file: Annotated[FilePath | None, about("Certificates to trust", default="the system's")] = None
-    user: Annotated[Text | None, about("A login for AUTH PLAIN or LOGIN, only over TLS", default="none")] = (
-        None
-    )
-    password_file: Annotated[FilePath | None, about("A file with its password", default="none")] = None
+    user: Annotated[
+        Text | None, about("A login for AUTH PLAIN or LOGIN, only over TLS", default="`none`")
+    ] = None
+    password_file: Annotated[FilePath | None, about("A file with its password", default="`none`")] = None
     final_timeout: Annotated[
         Seconds | None,
         about(
@@ -249,7 +253,7 @@ class Console(Section, frozen=True):
         about(
             "Where it listens, such as `http://127.0.0.1:9784`. A path becomes the prefix of every page. "
             "`console: ADDRESS` is short for this",
-            default="off",
+            default="`off`",
             restart=True,
         ),
     ]
@@ -262,7 +266,7 @@ class Console(Section, frozen=True):
         Text | None,
         about(
             "The URL at which your reverse proxy shows the console, such as `https://example.org/spamd`",
-            default="none",
+            default="`none`",
             restart=True,
         ),
     ] = None
@@ -284,8 +288,16 @@ class Console(Section, frozen=True):
 
 class Recall(Section, frozen=True):
     doveadm: Annotated[
-        Text | None, about("The command with which `spamd recall` moves mail, such as `sudo -n doveadm`")
+        Text | None,
+        about("The command with which `spamd recall` moves mail, such as `sudo -n doveadm`. Or `off`"),
+    ] = "doveadm"
+    imap: Annotated[
+        Text | None, about("`imaps://admin@host`: a master user, who may act for any recipient")
     ] = None
+    password_file: Annotated[FilePath | None, about("A file with that user's password", default="`none`")] = (
+        None
+    )
+    ca_file: Annotated[FilePath | None, about("Certificates to trust", default="the system's")] = None
 
     @property
     def doveadm_command(self) -> list[str]:
@@ -356,7 +368,7 @@ class Config(Section, frozen=True):
         LowerCase | None,
         about(
             "The name in your MTA's Authentication-Results headers. Their results then become evidence",
-            default="none",
+            default="`none`",
             restart=True,
         ),
     ] = None

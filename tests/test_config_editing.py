@@ -1,0 +1,76 @@
+"""Changing thresholds in a file that a person wrote."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from spamd.config import editing, load
+from spamd.config.loading import parse
+from spamd.errors import ConfigError
+
+PATH = Path("/etc/site/spamd.yaml")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("", "domains:\n  a.example:\n    thresholds:\n      spam: 0.8\n"),
+        ("workers: 2 # two", "workers: 2 # two\ndomains:\n  a.example:\n    thresholds:\n      spam: 0.8\n"),
+        ("domains:  # none yet\n", "domains: {a.example: {thresholds: {spam: 0.8}}}  # none yet\n"),
+        (
+            "domains:\r\n    b.example: {}  # theirs\r\n",
+            "domains:\r\n    a.example:\r\n      thresholds:\r\n        spam: 0.8\r\n"
+            "    b.example: {}  # theirs\r\n",
+        ),
+        (
+            "domains:\n  A.Example:  # asked in May\n    thresholds: {spam: 85%}\n",
+            "domains:\n  A.Example:  # asked in May\n    thresholds: {spam: 0.8}\n",
+        ),
+        (
+            "domains: {a.example: {thresholds: {unsure: 0.3}}}",
+            "domains: {a.example: {thresholds: {spam: 0.8, unsure: 0.3}}}",
+        ),
+        (
+            "---\nworkers: 2\n...\n",
+            "---\ndomains:\n  a.example:\n    thresholds:\n      spam: 0.8\nworkers: 2\n...\n",
+        ),
+    ],
+)
+def test_a_domain_is_edited_and_all_else_stays(before, after):
+    assert editing.with_thresholds(before.encode(), PATH, {"spam": 0.8}, "a.example").decode() == after
+
+
+def test_thresholds_that_two_domains_share_are_left_to_a_person():
+    text = b"domains:\n  a.example: &strict {thresholds: {spam: 0.7}}\n  b.example: *strict\n"
+    with pytest.raises(editing.ReadOnlyConfig) as refusal:
+        editing.with_thresholds(text, PATH, {"spam": 0.8}, "a.example")
+    assert parse(refusal.value.lines.encode(), PATH).thresholds_for("a.example").spam == 0.8
+    assert "domains: {a.example: {thresholds: {spam: 0.8}}}" in str(refusal.value)
+
+
+def test_saving_keeps_the_link_and_mode_and_refuses_disorder(tmp_path):
+    file, link = tmp_path / "real.yaml", tmp_path / "spamd.yaml"
+    file.write_text("thresholds: {hold: 0.99}  # ours\n")
+    file.chmod(0o640)
+    link.symlink_to(file)
+    with pytest.raises(ConfigError, match="keep unsure <= spam"):
+        editing.save_thresholds(link, {"spam": 0.3})
+    editing.save_thresholds(link, {"spam": 0.995, "hold": None})
+    assert file.read_text() == "thresholds: {spam: 0.995, hold: off}  # ours\n"
+    assert (file.stat().st_mode & 0o777, load(link).thresholds.hold) == (0o640, None)
+    assert sorted(tmp_path.iterdir()) == [file, link]
+
+
+def test_a_read_only_file_gives_the_lines_to_paste(tmp_path):
+    file = tmp_path / "spamd.yaml"
+    file.write_text("workers: 2\n")
+    file.chmod(0o444)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # no mode stops root
+    try:
+        with pytest.raises(editing.ReadOnlyConfig, match="Permission denied") as refusal:
+            editing.save_thresholds(file, {"spam": 0.95})
+    finally:
+        os.seteuid(user)
+    assert (refusal.value.lines, file.read_text()) == ("thresholds:\n  spam: 0.95\n", "workers: 2\n")
