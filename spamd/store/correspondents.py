@@ -73,6 +73,8 @@ class Correspondents:
     def prune(self) -> None:
         """The keys that were used longest ago go first."""
         database = self._database
+        if self._last_seq.read() <= MOST_PER_OWNER:
+            return
         crowded = "SELECT owner, count(*) FROM correspondents GROUP BY owner HAVING count(*) > ?"
         for owner, count in database.rows(crowded, MOST_PER_OWNER):
             self._drop_oldest(count - MOST_PER_OWNER, "WHERE owner = ?", owner)

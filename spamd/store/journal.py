@@ -15,6 +15,7 @@ from spamd.store.entries import OUTCOME_COLUMNS, Entry, RecipientOutcome, tidy
 from spamd.store.searching import MICROSECONDS, Search, conditions_of
 
 _PAGE = 500
+_SKETCH_PAGE = 10_000
 # What an entry and each of its outcomes take besides the details: the searched columns, and indexes.
 _ROOM_PER_ENTRY = 700
 _ROOM_PER_OUTCOME = 200
@@ -23,6 +24,12 @@ _ROOM_PER_OUTCOME = 200
 class Page(NamedTuple):
     entries: list[Entry]  # newest first, each with the outcomes that match
     next: int | None  # the `before` that gives the following page; None on the last
+
+
+class Volume(NamedTuple):
+    start: float  # of a period
+    verdict: str
+    total: int  # recipients
 
 
 class Journal:
@@ -51,6 +58,11 @@ class Journal:
     def get(self, id: str) -> Entry | None:
         return next(iter(self._whole(self._numbers_of(id))), None)
 
+    def with_ids(self, ids: Iterable[str]) -> list[Entry]:
+        """Newest first."""
+        rows = self._database.rows_in("SELECT seq FROM journal WHERE id IN ({})", map(tidy, ids))
+        return self._whole([seq for (seq,) in rows])
+
     def of(self, identities: Iterable[bytes]) -> list[Entry]:
         """Each time that one of these messages passed, newest first."""
         rows = self._database.rows_in("SELECT seq FROM journal WHERE identity IN ({})", set(identities))
@@ -77,16 +89,30 @@ class Journal:
             found = self._load(numbers, on_outcome.sql, on_outcome.values)
         return Page(found, numbers[-1] if len(rows) > limit else None)
 
-    def sketches(self, since: float) -> Iterator[tuple[str, bytes]]:
-        """The id and sketch of each entry that has one, newest first."""
+    def sketches(self) -> Iterator[tuple[list[str], list[bytes]]]:
+        """The ids and sketches of the entries that have one, newest first, a page at a time."""
         query = (
-            "SELECT seq, id, sketch FROM journal WHERE seq >= ? AND seq < ? AND sketch IS NOT NULL"
-            " ORDER BY seq DESC LIMIT 10000"
+            "SELECT seq, id, sketch FROM journal WHERE seq < ? AND sketch IS NOT NULL"
+            f" ORDER BY seq DESC LIMIT {_SKETCH_PAGE}"
         )
         before = NO_LIMIT
-        while page := self._database.rows(query, int(since * MICROSECONDS), before):
-            for before, id, sketch in page:  # noqa: B007 - the next page starts from the last
-                yield id, sketch
+        while page := self._database.rows(query, before):
+            yield [id for _, id, _ in page], [sketch for _, _, sketch in page]
+            before, _, _ = page[-1]
+
+    def volume(self, since: float, step: int) -> list[Volume]:
+        """For the last hours or days. The tallies have whole days, and are quicker over many."""
+        query = (
+            f"SELECT entry / {step * MICROSECONDS:d}, verdict, count(*) FROM journal_outcomes"
+            " WHERE entry >= ? GROUP BY 1, 2 ORDER BY 1, 2"
+        )
+        rows = self._database.rows(query, int(since * MICROSECONDS))
+        return [Volume(period * step, verdict, total) for period, verdict, total in rows]
+
+    def oldest(self) -> float | None:
+        """The time of the first entry that is still kept."""
+        seq = self._database.value("SELECT min(seq) FROM journal")
+        return None if seq is None else seq / MICROSECONDS
 
     def note_release(self, id: str, outcomes: Iterable[RecipientOutcome]) -> None:
         """Held mail has gone on to these recipients."""

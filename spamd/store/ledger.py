@@ -6,6 +6,7 @@ for a message is their strongest, latest standing claim. So undoing one uncovers
 
 import sys
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
@@ -69,6 +70,13 @@ class Position(NamedTuple):
     ledger: str
     seq: int
     time: float
+
+
+class Label(NamedTuple):
+    """A message's strongest lesson."""
+
+    spam: bool
+    is_deliberate: bool
 
 
 class Changes(NamedTuple):
@@ -146,6 +154,18 @@ class Ledger:
             self._withdraw(events, "forget", "undone on request")
         self.database.scrub()
         return len({event.message for event in events})
+
+    def erase(self, events: Sequence[Event]) -> None:
+        """Unlike forgetting, this leaves no record. The ledger gets a new id, so that followers refit."""
+        if not events:
+            return
+        with self.database.transaction():
+            self.database.rows_in("DELETE FROM events WHERE seq IN ({})", [event.seq for event in events])
+            self._resummarize({event.message for event in events})
+            self.database.rows(
+                "UPDATE ledger SET id = ?, compacted = 0, head = (SELECT coalesce(max(seq), 0) FROM events)",
+                uuid.uuid4().hex,
+            )
 
     def overflow(self, max_messages: int, max_age: float | None) -> list[tuple[int, bool]]:
         """The messages past the bounds, and whether each was taught on purpose."""
@@ -253,6 +273,11 @@ class Ledger:
         rows = self.database.rows_in("SELECT message, data FROM extracts WHERE message IN ({})", messages)
         return {message: data for message, data in rows}
 
+    def labels(self, identities: Iterable[bytes]) -> dict[bytes, Label]:
+        query = "SELECT identity, spam, deliberate FROM messages WHERE identity IN ({})"
+        rows = self.database.rows_in(query, set(identities))
+        return {identity: Label(bool(spam), bool(deliberate)) for identity, spam, deliberate in rows}
+
     def _ids(self, identities: Iterable[bytes]) -> dict[bytes, int]:
         rows = self.database.rows_in(
             "SELECT identity, id FROM messages WHERE identity IN ({})", set(identities)
@@ -281,12 +306,20 @@ class Ledger:
                 for seq, event in enumerate(events, head + 1)
             ]
         )
-        touched = {event.message for event in events}
+        self._resummarize({event.message for event in events})
+        self._compact()
+
+    def _resummarize(self, touched: set[int]) -> None:
+        """After lessons were taken away. A message goes with its last one."""
+        database = self.database
         left = self._claims(touched)
         summaries = [(*_summary(claims), message) for message, claims in left.items()]
         database.many("UPDATE messages SET spam = ?, deliberate = ? WHERE id = ?", summaries)
         database.rows_in("DELETE FROM messages WHERE id IN ({})", touched - left.keys())
         database.rows_in("DELETE FROM extracts WHERE message IN ({})", touched - left.keys())
+
+    def _compact(self) -> None:
+        database = self.database
         query = "SELECT seq FROM events WHERE standing = 0 ORDER BY seq DESC LIMIT 1 OFFSET ?"
         if horizon := database.value(query, _TOMBSTONES):
             database.rows("DELETE FROM events WHERE standing = 0 AND seq <= ?", horizon)

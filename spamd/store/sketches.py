@@ -14,6 +14,7 @@ from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_MASK
 
 BINS = 128
+BLANK = bytes(BINS)  # like nothing, not even itself
 
 _EMPTY = 0
 _FEWEST_KEYS = 8  # a shorter text says too little, so the headers and attachments count too

@@ -86,10 +86,16 @@ class Tallies:
         rows = self._database.rows(f"{query} GROUP BY thousandths ORDER BY thousandths", *values)
         return {thousandths / 1000: int(total) for thousandths, total in rows}
 
+    def first_day(self) -> str | None:
+        day: str | None = self._database.value("SELECT min(day) FROM daily_verdicts")
+        return day
+
     def prune(self, older_than: float) -> None:
-        with self._database.transaction():
-            for table in (schema.DAILY_VERDICTS, schema.DAILY_SCORES):
-                self._database.rows(f"DELETE FROM {table.name} WHERE day < ?", day_of(older_than))
+        cutoff, first_day = day_of(older_than), self.first_day()
+        if first_day and first_day < cutoff:
+            with self._database.transaction():
+                for table in (schema.DAILY_VERDICTS, schema.DAILY_SCORES):
+                    self._database.rows(f"DELETE FROM {table.name} WHERE day < ?", cutoff)
 
 
 def _bar_of(probability: float) -> int:

@@ -1,0 +1,57 @@
+"""Erases a user: from the store, from its files and from this machine's model. It cannot be undone."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from spamd.config import Config
+from spamd.config.users import canonical
+from spamd.desk import teaching
+from spamd.errors import SpamdError
+from spamd.store import erasure, files, migrating
+from spamd.store.opening import snapshot_of
+from spamd.store.searching import is_address
+from spamd.store.store import Store
+
+
+class Erasure(NamedTuple):
+    users: list[str]  # the names that went
+    namesakes: list[str]  # names that might have been meant too, and were left
+    counts: Counter[str]  # of rows, by table; "lessons" are the events that still stood
+    accounts: list[str]
+    backups: list[Path]  # made by upgrades, and untouched
+
+
+def erase(store: Store, config: Config, user: str, refit: Callable[[], object], *, by: str = "") -> Erasure:
+    """`refit` fits the model anew and saves it. If this is interrupted, running it again finishes it."""
+    users, namesakes = _names_of(store, canonical(user, config.users))
+    counts, accounts = erasure.erase(store, users, teaching.SOURCE)
+    if counts.total():
+        store.audit.record(by, "erase", "erased a user")
+    # Also where nothing was found: an earlier run may have stopped at this point.
+    with snapshot_of(config).exclusive(wait=True):
+        for path in _models(config.state_stem):
+            path.unlink(missing_ok=True)
+    refit()
+    store.database.rewrite()
+    return Erasure(users, namesakes, counts, accounts, migrating.backups_beside(config.state_stem))
+
+
+def _names_of(store: Store, user: str) -> tuple[list[str], list[str]]:
+    """On a site with one domain, an account is often named by the address's local part alone."""
+    local_part, _, _ = user.partition("@")
+    if not local_part:
+        raise SpamdError("name the user to erase by their address, like ann@example.org")
+    names = erasure.namesakes(store.database, local_part) | {user}
+    if len(list(filter(is_address, names))) <= 1:
+        return sorted(names), []
+    if is_address(user):
+        return [user], sorted(names & {local_part})
+    return [user], sorted(names - {user})
+
+
+def _models(stem: Path) -> list[Path]:
+    """Those of earlier releases and unfinished ones too."""
+    name = f"{stem.name}.model-"
+    return files.starting_with(stem.with_name(name)) + files.starting_with(stem.with_name(f".{name}"))

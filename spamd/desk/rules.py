@@ -1,0 +1,128 @@
+"""Makes and removes allow and block rules. Every daemon on the store follows them within seconds."""
+
+import re
+from email.utils import parseaddr
+from typing import NamedTuple
+
+from spamd.config import Config
+from spamd.config.endpoints import domain_key
+from spamd.config.users import canonical
+from spamd.errors import SpamdError
+from spamd.store.database import NO_LIMIT
+from spamd.store.rules import Kind, StoredRule
+from spamd.store.store import Store
+
+_LONGEST_NAME = 320
+_LOCAL_PART = re.compile(r"[^\s@<>,;*]+")
+_DOMAIN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)+")
+
+
+class Added(NamedTuple):
+    rule: StoredRule
+    replaced: StoredRule | None  # an earlier rule for the same sender and scope
+
+
+def add(
+    store: Store,
+    config: Config,
+    kind: Kind,
+    sender: str,
+    *,
+    user: str | None = None,
+    domain: str | None = None,
+    without_proof: bool = False,
+    by: str = "",
+) -> Added:
+    """Asking for a rule that is there already changes nothing. A block never needs proof."""
+    if user is not None and domain is not None:
+        raise SpamdError("a rule is for a user or for a domain, not both")
+    sender = _sender(sender)
+    user = None if user is None else _user(user, config)
+    domain = None if domain is None else _domain(domain)
+    needs_proof = kind == "allow" and not without_proof
+    with store.database.transaction():
+        earlier = store.rules.find(sender, user, domain)
+        if earlier and (earlier.kind, earlier.needs_proof) == (kind, needs_proof):
+            return Added(earlier, None)
+        rule = store.rules.add(kind, sender, user, domain, needs_proof=needs_proof, by=by)
+        store.audit.record(by, kind, f"added rule {rule.id}: {in_words(rule)}", user)
+    return Added(rule, earlier)
+
+
+def remove(store: Store, id: int, *, by: str = "") -> StoredRule:
+    with store.database.transaction():
+        rule = store.rules.remove(id) if 0 < id < NO_LIMIT else None
+        if rule is None:
+            raise SpamdError(f"there is no rule {id}; `spamd rules` lists them")
+        store.audit.record(by, "remove", f"removed rule {rule.id}: {in_words(rule)}", rule.user)
+    return rule
+
+
+def restore(store: Store, config: Config, rule: StoredRule, *, by: str = "") -> StoredRule:
+    """Undoes a removal or a replacement. The rule comes back under a new id."""
+    added = add(
+        store,
+        config,
+        rule.kind,
+        rule.sender,
+        user=rule.user,
+        domain=rule.domain,
+        without_proof=not rule.needs_proof,
+        by=by,
+    )
+    return added.rule
+
+
+def scope_of(rule: StoredRule) -> str:
+    return rule.user or (f"everyone at {rule.domain}" if rule.domain else "everyone")
+
+
+def in_words(rule: StoredRule) -> str:
+    words = f"{rule.kind} {rule.sender} for {scope_of(rule)}"
+    if rule.kind == "block":
+        return words
+    return f"{words}, {'if it is authenticated' if rule.needs_proof else 'even unauthenticated'}"
+
+
+def caution(rule: StoredRule, config: Config) -> str | None:
+    """What whoever made this rule should be told."""
+    if rule.kind == "block":
+        return None
+    if not rule.needs_proof:
+        return f"Risk: anybody can forge {rule.sender} as a sender, and such mail will pass unfiltered."
+    if config.dns is None and config.authserv_id is None:
+        return (
+            "This rule cannot apply yet, because nothing authenticates senders here: "
+            "set `dns` or `authserv_id` in the configuration."
+        )
+    return None
+
+
+def _sender(typed: str) -> str:
+    """An address or a domain, also as other filters write one: @example.org or *@example.org."""
+    _, address = parseaddr(typed) if "<" in typed else ("", typed.strip())
+    local, _, domain = address.lower().rpartition("@")
+    if local in ("", "*"):
+        return _domain(domain or typed)
+    if not _is_local_part(local):
+        raise SpamdError(f"{typed!r} is neither one address, like ann@example.org, nor a domain")
+    return f"{local}@{_domain(domain)}"
+
+
+def _user(typed: str, config: Config) -> str:
+    user = canonical(typed, config.users)
+    local, at, domain = user.partition("@")
+    if not _is_local_part(local) or (at and not _is_local_part(domain)):
+        raise SpamdError(f"{typed!r} is not a user's address, like ann@example.org")
+    return user
+
+
+def _domain(typed: str) -> str:
+    domain = domain_key(typed.strip().removeprefix("@").removesuffix("."))
+    if len(domain) > _LONGEST_NAME or not _DOMAIN.fullmatch(domain):
+        raise SpamdError(f"{typed!r} is not a domain, like example.org; patterns are not supported")
+    return domain
+
+
+def _is_local_part(text: str) -> bool:
+    return len(text) <= _LONGEST_NAME and text.isprintable() and bool(_LOCAL_PART.fullmatch(text))

@@ -1,0 +1,46 @@
+"""How the filter is doing: volume, verdicts and corrected mistakes. Each recipient counts once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from spamd.policy.verdict import LABELS
+from spamd.store import mistakes
+from spamd.store.store import Store
+from spamd.store.tallies import day_of
+
+_ACTIONS = {"hold": "held", "reject": "rejected", "defer": "deferred"}
+
+COUNTS = ("messages", *LABELS, *_ACTIONS.values(), "corrected_to_ham", "corrected_to_spam")
+
+
+class Figures(NamedTuple):
+    day: str
+    domain: str  # empty where no recipient was named
+    counts: Counter[str]  # by the names in COUNTS
+
+
+def by_day_and_domain(store: Store, since: float) -> list[Figures]:
+    """Oldest first. A mistake counts on the day of the verdict, whenever it was corrected."""
+    found: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for tally in store.tallies.verdicts(since):
+        counts = found[tally.day, tally.domain]
+        counts["messages"] += tally.total
+        counts[tally.verdict] += tally.total
+        if tally.action in _ACTIONS:
+            counts[_ACTIONS[tally.action]] += tally.total
+    for mistake in mistakes.corrected(store, since):
+        name = "corrected_to_spam" if mistake.was_spam else "corrected_to_ham"
+        found[day_of(mistake.time), mistake.domain][name] += 1
+    return [Figures(day, domain, counts) for (day, domain), counts in sorted(found.items())]
+
+
+def summed_by(key: Literal["day", "domain"], figures: Iterable[Figures]) -> dict[str, Counter[str]]:
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for row in figures:
+        sums[row.day if key == "day" else row.domain].update(row.counts)
+    return dict(sorted(sums.items()))
+
+
+def total(figures: Iterable[Figures]) -> Counter[str]:
+    return sum(summed_by("day", figures).values(), Counter())
