@@ -1,5 +1,1 @@
-require ["fileinto", "mailbox"];
-if header :is "X-Spam-Flag" "YES" {
-  fileinto :create "Junk";
-  stop;
-}
+../spamd/config/snippets/spam.sieve

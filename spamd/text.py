@@ -1,8 +1,18 @@
 """Keeps text from mail as text, wherever it is shown."""
 
+import re
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9.:_-]")
+_LONGEST_NAME = 200
+
 
 def printable(text: str) -> str:
     """Escapes line breaks, terminal controls, direction overrides and invalid bytes."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def header_safe(name: str) -> str:
+    """A host's name, fit for a header of ours."""
+    return _NOT_IN_A_NAME.sub("", name)[:_LONGEST_NAME] or "unknown"

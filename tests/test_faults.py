@@ -142,12 +142,12 @@ def test_dead_processes_are_replaced_and_metrics_add_up(trained, hop):
         trained.send(SPAM)
     for pid in (before := trained.children()):
         os.kill(pid, signal.SIGKILL)
-    trained.wait(lambda: len(set(trained.children()) - set(before)) == 3)
+    trained.wait(lambda: len(set(trained.children()) - set(before)) == len(before))
     for _ in range(10):
         trained.send(SPAM)
     metrics = trained.metrics()
     assert metrics['spamd_messages_total{verdict="spam"}'] == metrics["spamd_scan_seconds_count"] == 20
-    assert metrics["spamd_restarts_total"] == 3
+    assert metrics["spamd_restarts_total"] == len(before) == 4
     trained.train(ham=[HAM])
     trained.wait_for_model(61, 60)
 

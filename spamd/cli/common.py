@@ -68,7 +68,7 @@ def moment(seconds: float | None) -> str | None:
 class Bar:
     """Shown only on a terminal, and only once there is progress to show."""
 
-    def __init__(self, title: str, total: Callable[[], int]) -> None:
+    def __init__(self, title: str, total: Callable[[], int] | None) -> None:
         self._title, self._total = title, total
         self._display: Progress | None = None
         self._visible, self._done = sys.stderr.isatty(), 0
@@ -88,7 +88,8 @@ class Bar:
             self._display = Progress(
                 console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
             )
-            self._task = self._display.add_task(self._title, total=total or self._total() or None)
+            expected = total or (self._total() if self._total else 0)
+            self._task = self._display.add_task(self._title, total=expected or None)
             self._display.start()
         before = self._display.tasks[0].percentage
         self._display.update(self._task, completed=done, total=total or None)
@@ -101,7 +102,7 @@ class Bar:
 
 
 @contextmanager
-def progress(title: str, total: Callable[[], int] = int) -> Iterator[Bar]:
+def progress(title: str, total: Callable[[], int] | None = None) -> Iterator[Bar]:
     bar = Bar(title, total)
     try:
         yield bar

@@ -13,8 +13,8 @@ from spamd.delivery import tls
 from spamd.delivery.next_hop import NextHop, NextHopError
 from spamd.errors import SpamdError
 from spamd.mailboxes.sources import Feed, feeds
-from spamd.protocols.service import header_safe
 from spamd.store.opening import existing_store
+from spamd.text import header_safe
 from spamd.training.teaching import missing_training, what_would_go
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"

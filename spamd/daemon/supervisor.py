@@ -1,4 +1,4 @@
-"""Opens the sockets, starts the learner and the workers, and replaces any that dies."""
+"""Opens the sockets, starts the learner, the workers and the web process, and replaces any that dies."""
 
 import logging
 import multiprocessing
@@ -7,71 +7,81 @@ import resource
 import signal
 import socket
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from spamd.config import Config, endpoints, load
-from spamd.config.endpoints import Endpoint
-from spamd.daemon import logs, worker
-from spamd.daemon.learner import Learner
+from spamd.config import Config, endpoints
+from spamd.daemon import learner, logs, web, worker
+from spamd.daemon.context import Context
+from spamd.daemon.listeners import Listener, bind
+from spamd.daemon.reloading import reloaded
 from spamd.delivery import maildir as local_delivery
 from spamd.delivery import tls
-from spamd.errors import ConfigError, SpamdError
+from spamd.errors import ConfigError
 from spamd.isolation.parallel import die_with_parent
-from spamd.pipeline.metrics import Metrics
-from spamd.pipeline.shared import SharedModel
 from spamd.training.teaching import missing_training
 
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
-_NEED_RESTART = ("store", "state", "listen", "workers", "metrics", "authserv_id", "log_format")
 _MODEL_WAIT = 3.0  # a longer rebuild lets mail pass unscanned
 _RESTART_PAUSE = 0.5
-_LEARNER = 0
+_EXIT_SECONDS = 5  # after the drain
+_OTHER_PROCESSES = 3  # ourselves, the learner and the web process
 _log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Child:
+    name: str
+    run: Callable[[Context, Sequence[Listener]], None]
+    listeners: Sequence[Listener]
+    row: int  # of the counters; ours is 0
+    process: BaseProcess | None = None
 
 
 class Supervisor:
     def __init__(self, config: Config, path: Path | None) -> None:
-        self._config, self._path = config, path
-        self._model = SharedModel(config.model.slots)
-        self._metrics = Metrics(config.workers + 2, self._model)
-        self._listeners: list[worker.Listener] = []
-        self._children: dict[int, BaseProcess] = {}
+        self._path = path
+        self._context = Context(config, config.workers + _OTHER_PROCESSES)
+        self._listeners: list[Listener] = []
+        self._children: list[_Child] = []
 
     def run(self) -> None:
-        config = self._config
+        config = self._context.config.get()
         logs.configure(config.log_format)
         tls.check(config)
         with suppress(ValueError, OSError):  # each session needs up to three descriptors
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         if config.relays and config.maildir:
             local_delivery.prepare(config.maildir)
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        wanted = config.listeners + (
-            [endpoints.parse(config.metrics, endpoints.METRICS)] if config.metrics else []
-        )
-        self._listeners = [_bind(endpoint) for endpoint in wanted]
-        self._metrics.use_row(config.workers + 1)
-        self._start(_LEARNER)
-        deadline = time.monotonic() + _MODEL_WAIT
-        while not self._model.ready and time.monotonic() < deadline:
-            time.sleep(0.005)
-        for number in range(1, config.workers + 1):
-            self._start(number)
-        self._announce()
+        self._start_children(config)
+        self._announce(config)
         while (received := signal.sigwait(_SIGNALS)) not in (signal.SIGTERM, signal.SIGINT):
             if received == signal.SIGHUP:
                 self._reload()
             self._replace_the_dead()
         self._stop()
 
-    def _announce(self) -> None:
-        config = self._config
-        if self._model.ready:
-            counts = self._model.tables.messages.tolist()
+    def _start_children(self, config: Config) -> None:
+        for_mail = [bind(endpoint) for endpoint in config.listeners]
+        for_web = [bind(endpoints.parse(config.metrics, endpoints.METRICS))] if config.metrics else []
+        self._listeners = for_mail + for_web
+        self._add("the learner", learner.run, [])
+        deadline = time.monotonic() + _MODEL_WAIT
+        while not self._context.knowledge.ready and time.monotonic() < deadline:
+            time.sleep(0.005)
+        if for_web:
+            self._add("the web process", web.run, for_web)
+        for number in range(config.workers if for_mail else 0):
+            self._add(f"worker {number + 1}", worker.run, for_mail)
+
+    def _announce(self, config: Config) -> None:
+        if self._context.knowledge.ready:
+            counts = self._context.knowledge.read(lambda tables: tables.messages.tolist())
             _log.info("model has %d ham and %d spam; %s", *counts, missing_training(*counts) or "trained")
         else:
             _log.warning("the model is being rebuilt; until then mail is unscanned")
@@ -79,97 +89,72 @@ class Supervisor:
             _log.warning("no next hop is configured: delivering to the local Maildir %s", config.maildir)
         elif config.relays:
             _log.info("delivering to %s", config.deliver)
-        _log.info("listening on %s", ", ".join(str(endpoint) for endpoint, _ in self._listeners))
+        addresses = ", ".join(str(listener.endpoint) for listener in self._listeners)
+        _log.info("listening on %s", addresses or "nothing")
         _notify("READY=1")
 
-    def _start(self, number: int) -> None:
-        self._children[number] = multiprocessing.get_context("fork").Process(
-            target=self._child, args=(number,)
-        )
-        self._children[number].start()
+    def _add(
+        self, name: str, run: Callable[[Context, Sequence[Listener]], None], listeners: Sequence[Listener]
+    ) -> None:
+        self._children.append(_Child(name, run, listeners, row=len(self._children) + 1))
+        self._start(self._children[-1])
 
-    def _child(self, number: int) -> None:
+    def _start(self, child: _Child) -> None:
+        child.process = multiprocessing.get_context("fork").Process(target=self._become, args=(child,))
+        child.process.start()
+
+    def _become(self, child: _Child) -> None:
         die_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us as the supervisor's SIGTERM
-        self._metrics.use_row(number)
-        if number == _LEARNER:
-            for _, listening in self._listeners:
-                listening.close()
-            Learner(self._config, self._model, self._metrics).run(self._reloaded)
-        else:
-            worker.run(self._config, self._listeners, self._model, self._metrics, self._reloaded)
+        for listener in self._listeners:
+            if listener not in child.listeners:
+                listener.socket.close()
+        self._context.counters.use_row(child.row)
+        child.run(self._context, child.listeners)
 
     def _replace_the_dead(self) -> None:
-        for number, child in self._children.items():
-            if not child.is_alive():
-                role = "the learner" if number == _LEARNER else f"worker {number}"
-                _log.error("%s (pid %s) ended with status %s; replacing it", role, child.pid, child.exitcode)
-                self._metrics.add("restarts")
-                self._start(number)
+        for child in self._children:
+            if (process := child.process) and not process.is_alive():
+                _log.error(
+                    "%s (pid %s) ended with status %s; replacing it",
+                    child.name,
+                    process.pid,
+                    process.exitcode,
+                )
+                self._context.counters.add("restarts")
+                self._start(child)
                 time.sleep(_RESTART_PAUSE)
 
-    def _reloaded(self) -> Config:
-        """The file as it is now, but for the settings that are fixed while we run."""
-        old, new = self._config, load(self._path)
-        fixed = {name: getattr(old, name) for name in _NEED_RESTART}
-        usable = replace(new, **fixed, model=replace(new.model, slots=old.model.slots))
-        if old.deliver and not new.deliver:  # as when the file is read half-written
-            raise ConfigError(
-                f"{self._path}: deliver is gone; switching to the local Maildir needs a restart"
-            )
-        tls.check(usable)
-        return usable
+    def _living(self) -> list[BaseProcess]:
+        return [child.process for child in self._children if child.process and child.process.is_alive()]
 
     def _reload(self) -> None:
         try:
-            self._config, written = self._reloaded(), load(self._path)
+            config, waiting = reloaded(self._context.config.get(), self._path)
         except ConfigError as error:
             _log.error("keeping the old configuration: %s", error)
             return
-        if waiting := [
-            name
-            for name in (*_NEED_RESTART, "model")
-            if getattr(written, name) != getattr(self._config, name)
-        ]:
+        if waiting:
             _log.warning("changes to %s need a restart", ", ".join(waiting))
-        for child in self._children.values():
-            if child.pid and child.is_alive():
-                os.kill(child.pid, signal.SIGHUP)
-        _log.info("configuration reloaded", extra={"details": {"deliver": self._config.deliver}})
+        self._context.config.set(config)
+        for process in self._living():
+            if process.pid:
+                os.kill(process.pid, signal.SIGHUP)
+        _log.info("configuration reloaded", extra={"details": {"deliver": config.deliver}})
 
     def _stop(self) -> None:
         _notify("STOPPING=1")
         _log.info("draining")
-        for endpoint, listening in self._listeners:
-            listening.close()
-            if endpoint.path:
-                Path(endpoint.path).unlink(missing_ok=True)
-        for child in self._children.values():
-            child.terminate()
-        deadline = time.monotonic() + self._config.limits.drain + 5
-        for child in self._children.values():
-            child.join(max(0, deadline - time.monotonic()))
-            child.kill()
+        for listener in self._listeners:
+            listener.remove()
+        processes = self._living()
+        for process in processes:
+            process.terminate()
+        deadline = time.monotonic() + self._context.config.get().limits.drain + _EXIT_SECONDS
+        for process in processes:
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
         _log.info("stopped")
-
-
-def _bind(endpoint: Endpoint) -> worker.Listener:
-    try:
-        if not endpoint.path:
-            family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
-            listening = socket.create_server(
-                (endpoint.host, endpoint.port), family=family, backlog=worker.BACKLOG
-            )
-            return endpoint._replace(port=listening.getsockname()[1]), listening
-        path = Path(endpoint.path)
-        with socket.socket(socket.AF_UNIX) as probe:
-            if path.is_socket() and probe.connect_ex(endpoint.path):
-                path.unlink()  # left by a daemon that was killed
-        listening = socket.create_server(endpoint.path, family=socket.AF_UNIX, backlog=worker.BACKLOG)
-        path.chmod(0o666)  # as open as loopback; its folder decides who may connect
-    except OSError as error:
-        raise SpamdError(f"cannot listen on {endpoint}: {error.strerror or error}") from error
-    return endpoint, listening
 
 
 def _notify(state: str) -> None:

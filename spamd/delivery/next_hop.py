@@ -52,9 +52,9 @@ class Destination(Protocol):
 class NextHop(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float, dot_timeout: float) -> None:
         self.extensions: dict[bytes, bytes] = {}
-        self._endpoint, self._timeout = endpoint, timeout
+        self._endpoint, self._timeout, self._dot_timeout = endpoint, timeout, dot_timeout
         self._reader = ReplyReader()
         self._replies: deque[Reply] = deque()
         self._news: asyncio.Future[None] | None = None
@@ -65,7 +65,8 @@ class NextHop(asyncio.Protocol):
     async def connect(
         cls, endpoint: Endpoint, config: Config, security: Security, hostname: str
     ) -> "NextHop":
-        hop, loop = cls(endpoint, config.next_hop.timeout), asyncio.get_running_loop()
+        hop = cls(endpoint, config.next_hop.timeout, config.next_hop.dot_timeout)
+        loop = asyncio.get_running_loop()
         implicit_tls = security.context if endpoint.protocol == "smtps" else None
         with hop._guarded():
             async with asyncio.timeout(config.next_hop.timeout):
@@ -108,7 +109,7 @@ class NextHop(asyncio.Protocol):
                 self.close()  # its transaction is in no defined state
             for index in range(len(message.recipients)):
                 if sent and (index == 0 or self._endpoint.protocol == "lmtp"):
-                    reply, self._in_data = await self._reply(), False
+                    reply, self._in_data = await self._reply(self._dot_timeout), False
                     if reply.code < 400:
                         _expect(250, reply, "the message")
                 yield reply
@@ -155,9 +156,9 @@ class NextHop(asyncio.Protocol):
                 raise NextHopError(f"{self._endpoint}: {str(error) or 'no answer in time'}") from error
             raise
 
-    async def _wait_for(self, condition: Callable[[], object]) -> None:
+    async def _wait_for(self, condition: Callable[[], object], seconds: float | None = None) -> None:
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(self._timeout, self._give_up, "no answer in time")
+        timer = loop.call_later(seconds or self._timeout, self._give_up, "no answer in time")
         try:
             while not condition():
                 if self._failure:
@@ -176,8 +177,8 @@ class NextHop(asyncio.Protocol):
         self._transport.abort()
         self._wake()
 
-    async def _reply(self) -> Reply:
-        await self._wait_for(self._replies.__len__)
+    async def _reply(self, seconds: float | None = None) -> Reply:
+        await self._wait_for(lambda: self._replies, seconds)
         return self._replies.popleft()
 
     def _check_silence(self) -> None:

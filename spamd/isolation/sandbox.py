@@ -7,22 +7,21 @@ overruns, or crashes, comes back as a Failure; the other jobs of its batch are d
 import gc
 import mmap
 import os
-import pickle
 import resource
 import signal
 import socket
-import struct
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Generic, NamedTuple, NoReturn, TypeVar
+
+from spamd.isolation import channel
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MEMORY_BYTES = 512 * 1024 * 1024
 
-_SIZE = struct.Struct("Q")
 _BETWEEN_JOBS = -1
 _KEPT_BYTES = 64 * 1024 * 1024  # a process that has grown by more gives it back, by ending
 _ASLEEP_SECONDS = 60  # processor time does not catch a process that is stuck waiting
@@ -65,8 +64,8 @@ class Sandbox(Generic[Job, Result]):
             self._child = _Child(self._work)
         child = self._child
         try:
-            _send(child.connection, (jobs, seconds))
-            answer, is_spent = pickle.loads(_receive(child.connection))
+            channel.send(child.connection, (jobs, seconds))
+            answer, is_spent = channel.receive(child.connection)
         except (OSError, EOFError):
             answer, is_spent = Failure(_cause_of_death(child.end(), seconds)), True
         if is_spent:
@@ -76,7 +75,7 @@ class Sandbox(Generic[Job, Result]):
 
 class _Child:
     def __init__(self, work: Callable[[Iterable[Job]], list[Result]]) -> None:
-        self.current_job = memoryview(mmap.mmap(-1, _SIZE.size)).cast("q")
+        self.current_job = memoryview(mmap.mmap(-1, 8)).cast("q")
         self.connection, theirs = socket.socketpair()
         self._parent = os.getpid()
         with theirs:
@@ -119,11 +118,12 @@ def _serve(
         _confine(connection.fileno())
         starting_size = _address_space()
         while True:
-            jobs, seconds = pickle.loads(_receive(connection))
+            jobs, seconds = channel.receive(connection)
             answer = _answer(work, _timed(jobs, seconds, current_job))
             signal.setitimer(signal.ITIMER_PROF, 0)
+            channel.close_received()
             is_spent = isinstance(answer, Failure) or _address_space() > starting_size + _KEPT_BYTES
-            _send(connection, (answer, is_spent))
+            channel.send(connection, (answer, is_spent))
     finally:
         os._exit(0)  # the parent's clean-up is not ours to run
 
@@ -163,23 +163,3 @@ def _timed(jobs: Sequence[Job], seconds: float, current_job: "memoryview[int]") 
 def _address_space() -> int:
     with open("/proc/self/statm", "rb", buffering=0) as sizes:
         return int(sizes.read(100).split()[0]) * mmap.PAGESIZE
-
-
-def _send(connection: socket.socket, value: object) -> None:
-    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    connection.sendall(_SIZE.pack(len(data)) + data, socket.MSG_NOSIGNAL)
-
-
-def _receive(connection: socket.socket) -> bytearray:
-    (size,) = _SIZE.unpack(_exactly(connection, _SIZE.size))
-    return _exactly(connection, size)
-
-
-def _exactly(connection: socket.socket, size: int) -> bytearray:
-    data = bytearray(size)
-    rest = memoryview(data)
-    while rest:
-        if not (count := connection.recv_into(rest)):
-            raise EOFError
-        rest = rest[count:]
-    return data

@@ -1,4 +1,4 @@
-"""What a front end knows of a message besides its bytes."""
+"""What a front end knows of a message besides its bytes, and what it is able to do with it."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 NOBODY = ""  # the recipient where none is named: the shared model judges
 
 
-def _new_id() -> str:
+def new_id() -> str:
     return os.urandom(6).hex().upper()
 
 
@@ -20,4 +20,7 @@ class Envelope:
     helo: str | None = None  # what that client called itself
     peer: str | None = None  # who is connected to spamd
     queue_id: str | None = None  # the mail server's name for it
-    id: str = field(default_factory=_new_id)  # ours
+    is_own: bool = False  # the mail server vouches that one of its own users or programs sent it
+    may_refuse: bool = True  # not once the mail server has accepted it: it would bounce
+    may_split: bool = False  # each recipient can be given a copy, and a reply, of their own
+    id: str = field(default_factory=new_id)  # ours

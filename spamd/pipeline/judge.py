@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spamd.config import Config, users
+from spamd.config.settings import Users
 from spamd.evidence.features import Features, featurize
 from spamd.mail.authentication import proven_sender
 from spamd.mail.extract import Extract
 from spamd.model.scorer import Scorer
 from spamd.model.tables import Tables
 from spamd.pipeline.envelope import Envelope
-from spamd.policy.deciding import GTUBE, Facts, decide
+from spamd.policy.deciding import GTUBE, Facts, Recipient, decide
 from spamd.policy.decision import Decision
 
 
@@ -41,14 +42,21 @@ class Judge:
         assessments = self.scorer.assess(list(zip(features, map(set, users), strict=True)))
         judgements = []
         for case, own_features, own_users, by_user in zip(cases, features, users, assessments, strict=True):
-            facts = self._facts(case.extract)
-            decisions = [decide(by_user[user], facts, self.config) for user in own_users]
+            facts = self._facts(case)
+            decisions = [
+                decide(by_user[user], facts, self.config, self._recipient(address))
+                for user, address in zip(own_users, case.envelope.recipients, strict=True)
+            ]
             judgements.append(Judgement(own_features, own_users, decisions))
         return judgements
 
     def _user(self, recipient: str) -> int:
         return self.scorer.user(users.candidates(recipient, self.config.users) if recipient else ())
 
-    def _facts(self, extract: Extract) -> Facts:
+    def _recipient(self, address: str) -> Recipient:
+        return Recipient(users.canonical(address, Users(delimiter=self.config.users.delimiter)))
+
+    def _facts(self, case: Case) -> Facts:
+        extract = case.extract
         sender = proven_sender(extract, self.config.authserv_id) if self.config.allow_senders else None
-        return Facts(sender, GTUBE in extract.text)
+        return Facts(sender, GTUBE in extract.text, case.envelope.may_refuse)

@@ -36,12 +36,19 @@ class Readers(Generic[Job, Result]):
     def read(self, jobs: Sequence[Job], seconds: float = READ_SECONDS) -> list[Read[Result]]:
         first_tries = self.try_once(jobs, seconds)
         return [
-            self._read_less(job, found.cause, seconds) if isinstance(found, Failure) else Read(found)
+            self.read_less(job, found.cause, seconds) if isinstance(found, Failure) else Read(found)
             for job, found in zip(jobs, first_tries, strict=True)
         ]
 
     def try_once(self, jobs: Sequence[Job], seconds: float) -> list[Result | Failure]:
         return self._sandbox().run([(job, self._depths[0]) for job in jobs], seconds)
+
+    def read_less(self, job: Job, overrun: str, seconds: float) -> Read[Result]:
+        for depth in self._depths[1:]:
+            [found] = self._sandbox().run([(job, depth)], seconds)
+            if not isinstance(found, Failure):
+                return Read(found, f"{overrun}; scored on its {depth}")
+        return Read(None, overrun)
 
     def spread(
         self, batches: Iterable[Sequence[Job]], workers: int
@@ -72,13 +79,6 @@ class Readers(Generic[Job, Result]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _read_less(self, job: Job, overrun: str, seconds: float) -> Read[Result]:
-        for depth in self._depths[1:]:
-            [found] = self._sandbox().run([(job, depth)], seconds)
-            if not isinstance(found, Failure):
-                return Read(found, f"{overrun}; scored on its {depth}")
-        return Read(None, overrun)
 
     def _sandbox(self) -> Sandbox[tuple[Job, Depth], Result]:
         thread = threading.get_ident()

@@ -7,6 +7,7 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Self
 
+from spamd.isolation.channel import OpenFile
 from spamd.mail import limits
 
 CHUNK = 64 * 1024
@@ -59,6 +60,10 @@ class Spool:
             return b"".join(self._pieces)[:size]
         self._file.seek(0)
         return self._file.read(min(size, self.size))
+
+    def contents(self) -> bytes | OpenFile:
+        """In a form that another process can be sent."""
+        return b"".join(self._pieces) if self._file is None else OpenFile(self._file.fileno(), self.size)
 
     def chunks(self) -> Iterator[bytes]:
         if self._file is None:

@@ -1,5 +1,6 @@
 """The order in which the operator's word, corrections and thresholds settle a message."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from spamd.config.settings import Config, Thresholds
@@ -7,9 +8,13 @@ from spamd.model.odds import logit, sigmoid
 from spamd.model.scorer import Assessment
 from spamd.policy import verdict as verdicts
 from spamd.policy.decision import Action, Decision
-from spamd.policy.verdict import UNSCANNED, UNTRAINED, Verdict
+from spamd.policy.verdict import UNJUDGED, UNSCANNED, UNTRAINED, Verdict
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
+OWN_MAIL = Decision(Action.DELIVER, UNJUDGED)
+
+# People must be able to complain about the filter itself (RFC 5321, 4.5.1, and RFC 2142).
+_ALWAYS_REACHABLE = ("postmaster", "abuse")
 
 
 class Facts(NamedTuple):
@@ -17,10 +22,24 @@ class Facts(NamedTuple):
 
     proven_sender: str | None = None  # the From address, if its domain vouched for it
     has_gtube: bool = False
+    may_refuse: bool = True
 
 
-def decide(assessment: Assessment, facts: Facts, config: Config) -> Decision:
+class Recipient(NamedTuple):
+    address: str = ""  # in lower case, without a plus part; empty where none was named
+
+    @property
+    def is_always_reachable(self) -> bool:
+        return self.address.partition("@")[0] in _ALWAYS_REACHABLE
+
+
+ANYBODY = Recipient()
+
+
+def decide(assessment: Assessment, facts: Facts, config: Config, recipient: Recipient = ANYBODY) -> Decision:
     verdict = _verdict(assessment, facts, config, config.thresholds)
+    if verdict.reject and (recipient.is_always_reachable or not facts.may_refuse):
+        verdict = replace(verdict, reject=False)
     probability = sigmoid(assessment.log_odds) if assessment.trained else None
     return Decision(Action.REJECT if verdict.reject else Action.DELIVER, verdict, probability)
 
@@ -35,7 +54,9 @@ def _verdict(assessment: Assessment, facts: Facts, config: Config, thresholds: T
     if facts.has_gtube:
         return verdicts.certain_spam(thresholds, "GTUBE")
     if not assessment.trained:
-        return UNTRAINED
+        by_signs = assessment.signs_log_odds
+        is_suspect = by_signs >= logit(thresholds.unsure)
+        return verdicts.by_thresholds(by_signs, thresholds) if is_suspect else UNTRAINED
     if assessment.pinned is True:
         return verdicts.overruled_as_spam(assessment.log_odds, thresholds, "correction")
     if assessment.pinned is False:

@@ -33,6 +33,7 @@ class Verdict:
 
 UNTRAINED = Verdict("untrained")
 UNSCANNED = Verdict("unscanned")
+UNJUDGED = Verdict("own")  # of the site's own mail; no header ever shows it
 
 
 def by_thresholds(
@@ -74,7 +75,3 @@ def headers(verdict: Verdict, prefix: str) -> list[tuple[str, str]]:
     if verdict.probability is not None:
         found.append(("Probability", f"{verdict.probability:.4f}"))
     return [(f"{prefix}-{name}", value) for name, value in found]
-
-
-def most_lenient(verdicts: list[Verdict]) -> Verdict:
-    return min(verdicts, key=lambda verdict: verdict.log_odds or 0.0)

@@ -1,6 +1,7 @@
-"""The milter front end, protocol version 6. The MTA keeps the mail; we only ask for header edits."""
+"""The milter front end. The mail server keeps the mail; we only ask for header edits, or refuse it."""
 
 import asyncio
+import re
 import struct
 import time
 from collections import Counter
@@ -10,40 +11,45 @@ from spamd.errors import ProtocolError
 from spamd.mail import limits
 from spamd.mail.splicing import is_verdict
 from spamd.mail.trace import MILTER_MARK
+from spamd.networks import address_in, is_in
+from spamd.pipeline.envelope import NOBODY, Envelope, new_id
 from spamd.pipeline.spool import CHUNK, Spool
-from spamd.policy import verdict as verdicts
-from spamd.policy.verdict import most_lenient
+from spamd.protocols import answers
+from spamd.protocols.admission import Connection
 from spamd.protocols.framing import PacketReader, packet
-from spamd.protocols.service import NO_ROOM, Connection, Passage, Service, header_safe
+from spamd.protocols.milter_codes import NO_REPLY, VERSION, Command, Option, Permission, Response
+from spamd.protocols.service import Service
+from spamd.text import header_safe
 
-_VERSION = 6
-_ACTIONS = 0x01 | 0x10  # add and change headers
-_SKIP_UNKNOWN_AND_DATA = 0x100 | 0x200
-# Steps at which the MTA need not wait for us, if it offers that.
-_NO_REPLY = {b"L": 0x80, b"C": 0x1000, b"H": 0x2000, b"M": 0x4000, b"R": 0x8000, b"N": 0x40000, b"B": 0x80000}
-_CONTINUE = packet(b"c")
-_MOST_FORGED = 10_000
+_NEGOTIATION = struct.Struct(">III")  # version, permissions, options
+_NEEDED = Permission.ADD_HEADERS | Permission.CHANGE_HEADERS
+_WANTED_OPTIONS = sum(Option) + sum(NO_REPLY.values())
+_FAMILY_AND_PORT_BYTES = 3
+_CONTINUE = packet(Response.CONTINUE)
+_QUEUE_ID, _LOGIN, _OWN_NETWORKS = "i", "auth_authen", "own_networks"  # macros; the snippet defines the last
+_LONGEST_TEXT = 1000
+_MOST_FORGED_NAMES, _MOST_FORGED_OF_A_NAME = 100, 10_000
+_BARE_NEWLINE = re.compile(rb"\r?\n")
 
 
 class _Message:
-    def __init__(self, passage: Passage) -> None:
-        self.passage = passage
+    def __init__(self, max_size: int) -> None:
+        self.id = new_id()
+        self.sender: str | None = None
         self.recipients: list[str] = []
-        self.spool = Spool(limits.RAW_BYTES)
-        self.size = 0
-        self.forged: Counter[bytes] = Counter()
+        self.spool = Spool(max_size)
+        self.forged: Counter[bytes] = Counter()  # verdict headers, by name
         self.began = time.monotonic()
-
-    def write(self, data: bytes) -> None:
-        self.spool.write(data[: limits.RAW_BYTES - self.spool.size])
-        self.size += len(data)
 
 
 class Milter:
     def __init__(self, service: Service, connection: Connection) -> None:
         self._service, self._connection = service, connection
         self._options = 0
-        self._helo = self._name = self._address = "unknown"
+        self._macros: dict[str, str] = {}
+        self._client: str | None = None
+        self._client_name = "unknown"
+        self._helo: str | None = None
         self._message: _Message | None = None
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -54,108 +60,149 @@ class Milter:
                     await writer.drain()
                     chunk = await reader.read(CHUNK)
                 for command, data in packets.feed(chunk):
-                    if command == b"Q":
+                    if command == Command.QUIT:
                         return
-                    writer.write(await self._handle(command, data))
+                    writer.write(await self._handle(_command(command), data))
                 if not chunk:
                     return
         finally:
             self._forget_message()
 
     def _patience(self) -> float:
-        # The MTA is silent while it waits for its own client, at most this long for a message.
+        """The mail server is silent while it waits for its own client."""
         allowed = self._service.config.limits
-        return (
-            self._message.began + allowed.idle + allowed.transfer - time.monotonic()
-            if self._message
-            else allowed.idle * 2
-        )
+        if self._message is None:
+            return 2 * allowed.idle
+        return self._message.began + allowed.idle + allowed.transfer - time.monotonic()
 
-    async def _handle(self, command: bytes, data: bytes) -> bytes:
+    async def _handle(self, command: Command, data: bytes) -> bytes:
+        match command:
+            case Command.NEGOTIATE:
+                return self._negotiate(data)
+            case Command.MACROS:
+                self._take_macros(data)
+                return b""
+            case Command.ABORT | Command.NEXT_CLIENT:
+                self._forget_message()
+                return b""
+            case Command.END_OF_MESSAGE:
+                self._current().spool.write(data)
+                try:
+                    return await self._finish(self._current())
+                finally:
+                    self._forget_message()
+        self._take_step(command, data)
+        return b"" if self._options & NO_REPLY.get(command, 0) else _CONTINUE
+
+    def _take_step(self, command: Command, data: bytes) -> None:
         first, _, rest = data.partition(b"\0")
         match command:
-            case b"O":
-                return self._negotiate(data)
-            case b"D":
-                return b""
-            case b"A" | b"K":
+            case Command.CONNECT:
+                # Without reverse DNS we are given [address], where Postfix's Received says "unknown".
+                self._client_name = "unknown" if first.startswith(b"[") else header_safe(_text(first))
+                self._client = address_in(_text(rest[_FAMILY_AND_PORT_BYTES:].rstrip(b"\0")))
+                self._helo = None
+            case Command.HELO:
+                self._helo = _text(first)
+            case Command.MAIL:
                 self._forget_message()
-                return b""
-            case b"C":
-                self._name, self._address = (header_safe(_text(part)) for part in (first, rest[3:]))
-            case b"H":
-                self._helo = header_safe(_text(first))
-            case b"M":
-                self._forget_message()
-                self._current().passage.sender = _text(first)
-            case b"R":
+                self._current().sender = _text(first).strip("<>")
+            case Command.RECIPIENT:
                 if len(self._current().recipients) < self._service.config.limits.recipients:
                     self._current().recipients.append(_text(first).strip("<>"))
-            case b"L":
-                self._header(first, rest.removesuffix(b"\0"))
-            case b"N":
-                self._current().write(b"\r\n")
-            case b"B":
-                self._current().write(data)
-            case b"E":
-                self._current().write(data)
-                return await self._finish(self._current())
-            case b"T" | b"U":
-                pass
-            case _:
-                raise ProtocolError(f"unknown milter command {command!r}")
-        return b"" if self._options & _NO_REPLY.get(command, 0) else _CONTINUE
+            case Command.HEADER:
+                self._take_header(first, rest.removesuffix(b"\0"))
+            case Command.END_OF_HEADERS:
+                self._current().spool.write(b"\r\n")
+            case Command.BODY:
+                self._current().spool.write(data)
 
     def _negotiate(self, data: bytes) -> bytes:
-        version, actions, offered = struct.unpack(">III", data[:12].ljust(12, b"\0"))
-        if actions & _ACTIONS != _ACTIONS:
+        version, permissions, offered = _NEGOTIATION.unpack_from(data.ljust(_NEGOTIATION.size, b"\0"))
+        if permissions & _NEEDED != _NEEDED:
             raise ProtocolError("the MTA does not let milters add and change headers")
-        self._options = offered & (_SKIP_UNKNOWN_AND_DATA | sum(_NO_REPLY.values()))
-        return packet(b"O", struct.pack(">III", min(version, _VERSION), _ACTIONS, self._options))
+        self._options = offered & _WANTED_OPTIONS
+        return packet(Response.NEGOTIATE, _NEGOTIATION.pack(min(version, VERSION), _NEEDED, self._options))
+
+    def _take_macros(self, data: bytes) -> None:
+        """They come just before the step that they name."""
+        step, pieces = data[:1], [piece.decode(errors="replace") for piece in data[1:].split(b"\0")]
+        if step == Command.CONNECT:
+            self._macros.clear()
+        elif step == Command.MAIL:
+            self._macros.pop(_QUEUE_ID, None)
+        for name, value in zip(pieces[::2], pieces[1::2], strict=False):
+            if name.strip("{}") in (_QUEUE_ID, _LOGIN, _OWN_NETWORKS):
+                self._macros[name.strip("{}")] = value
+
+    def _take_header(self, name: bytes, value: bytes) -> None:
+        message = self._current()
+        colon = b":" if self._options & Option.KEEP_LEADING_SPACE else b": "
+        message.spool.write(name + colon + _BARE_NEWLINE.sub(b"\r\n", value) + b"\r\n")
+        if is_verdict(name, self._service.config.headers.prefix):
+            forged = name[:_LONGEST_TEXT].lower()
+            message.forged[forged] += 1
+            if message.forged[forged] > _MOST_FORGED_OF_A_NAME or len(message.forged) > _MOST_FORGED_NAMES:
+                raise ProtocolError("too many verdict headers")
 
     def _current(self) -> _Message:
         if self._message is None:
-            self._message, self._connection.busy = _Message(Passage("milter", self._address)), True
-            self._message.write(": ".join(self._received(self._message)).encode() + b"\r\n")
+            # The size limit is the mail server's to enforce. Of a larger message we keep the start.
+            self._message = _Message(max(self._service.config.limits.message_size, limits.RAW_BYTES))
+            self._connection.busy = True
+            name, value = self._received(self._envelope(self._message))
+            self._message.spool.write(f"{name}: {value}\n".replace("\n", "\r\n").encode())
         return self._message
 
-    def _received(self, message: _Message) -> tuple[str, str]:
-        return self._service.received(
-            f"{self._helo} ({self._name} [{self._address}])", MILTER_MARK, message.passage
+    def _envelope(self, message: _Message) -> Envelope:
+        return Envelope(
+            via="milter",
+            recipients=message.recipients or [NOBODY],
+            sender=message.sender,
+            client=self._client,
+            helo=self._helo,
+            peer=self._connection.peer,
+            queue_id=self._macros.get(_QUEUE_ID) or None,
+            is_own=self._is_own(),
+            id=message.id,
         )
 
-    def _header(self, name: bytes, value: bytes) -> None:
-        message = self._current()
-        message.write(name + b": " + value + b"\r\n")
-        if is_verdict(name, self._service.config.headers.prefix):
-            message.forged[name[:1000].lower()] += 1
-            if message.forged[name[:1000].lower()] > _MOST_FORGED or len(message.forged) > 100:
-                raise ProtocolError("too many verdict headers")
+    def _is_own(self) -> bool:
+        config = self._service.config
+        if self._macros.get(_LOGIN):
+            return True
+        # Postfix writes [::1]/128. Its lookup tables, and lists with exceptions, mean nothing to us.
+        listed = self._macros.get(_OWN_NETWORKS, "")
+        networks = [] if "!" in listed else re.sub(r"[\[\]]", "", listed).replace(",", " ").split()
+        is_inside = is_in(self._client, (*networks, *config.own_networks))
+        return is_inside and not is_in(self._client, config.trusted_relays)
+
+    def _received(self, envelope: Envelope) -> tuple[str, str]:
+        """A milter is not shown the mail server's Received header, so ours says the same."""
+        origin = f"{header_safe(self._helo or '')} ({self._client_name} [{self._client or 'unknown'}])"
+        return answers.received(origin, self._service.route.hostname, MILTER_MARK, envelope)
 
     async def _finish(self, message: _Message) -> bytes:
-        service, passage = self._service, message.passage
-        passage.recipients, passage.started = message.recipients, time.monotonic()
-        verdict = (
-            None
-            if message.spool.error
-            else most_lenient(await service.scan(message.spool, message.recipients or [""]))
-        )
-        refusal: Reply | None = service.refusal(verdict) if verdict else NO_ROOM
-        passage.log(message.size, verdict, refusal or "accept")
-        self._forget_message()
-        if refusal or not verdict:
-            return packet(b"y", bytes(refusal or NO_ROOM) + b"\0")
-        # Deleting shifts the later headers of that name, so it starts from the last.
-        edits = [
-            _edit(b"m", index, name, b"")
-            for name, count in message.forged.items()
-            for index in range(count, 0, -1)
-        ]
-        name, value = self._received(message)
-        edits.append(_edit(b"i", 1, name.encode(), value.encode()))  # below the MTA's own
-        for name, value in reversed(verdicts.headers(verdict, service.config.headers.prefix)):
-            edits.append(_edit(b"i", 0, name.encode(), value.encode()))
+        pipeline, envelope = self._service.pipeline, self._envelope(message)
+        if message.spool.error:
+            pipeline.turn_away(envelope, message.spool.size, answers.NO_ROOM)
+            return _refusing(answers.NO_ROOM)
+        passage = await pipeline.handle(envelope, message.spool)
+        [outcome] = passage.outcomes
+        refusal = answers.REFUSALS.get(outcome.decision.action)
+        passage.record(outcome, refusal or "accept")
+        if refusal:
+            return _refusing(refusal)
+        if not (headers := passage.headers(outcome)):
+            return _CONTINUE
+        edits = _deletions(message.forged)
+        edits.append(self._insertion(1, *self._received(envelope)))  # below the mail server's own
+        edits += [self._insertion(0, name, value) for name, value in reversed(headers)]
         return b"".join([*edits, _CONTINUE])
+
+    def _insertion(self, index: int, name: str, value: str) -> bytes:
+        space = " " if self._options & Option.KEEP_LEADING_SPACE else ""
+        return _edit(Response.INSERT_HEADER, index, name.encode(), (space + value).encode())
 
     def _forget_message(self) -> None:
         if self._message:
@@ -163,9 +210,29 @@ class Milter:
         self._message, self._connection.busy = None, False
 
 
-def _edit(command: bytes, index: int, name: bytes, value: bytes) -> bytes:
-    return packet(command, index.to_bytes(4) + name + b"\0" + value + b"\0")
+def _command(letter: bytes) -> Command:
+    try:
+        return Command(letter)
+    except ValueError:
+        raise ProtocolError(f"unknown milter command {letter!r}") from None
+
+
+def _deletions(counts: Counter[bytes]) -> list[bytes]:
+    """Deleting shifts the later headers of that name, so it starts from the last."""
+    return [
+        _edit(Response.CHANGE_HEADER, index, name, b"")
+        for name, count in counts.items()
+        for index in range(count, 0, -1)
+    ]
+
+
+def _edit(response: Response, index: int, name: bytes, value: bytes) -> bytes:
+    return packet(response, index.to_bytes(4) + name + b"\0" + value + b"\0")
+
+
+def _refusing(reply: Reply) -> bytes:
+    return packet(Response.REPLY, bytes(reply) + b"\0")
 
 
 def _text(data: bytes) -> str:
-    return data[:1000].decode(errors="replace")
+    return data[:_LONGEST_TEXT].decode(errors="replace")

@@ -14,20 +14,28 @@ from typing import cast
 
 from aiosmtpd.smtp import SMTP
 
+from spamd.delivery.relay import Address, Relay, Transaction
 from spamd.delivery.replies import Reply
 from spamd.pipeline.spool import CHUNK, Spool, give_way
+from spamd.protocols import xforward
+from spamd.protocols.admission import Connection, peer_of
 from spamd.protocols.framing import DataReader
-from spamd.protocols.relay import Address, Relay, Transaction
-from spamd.protocols.service import LOCAL_SOCKET, Connection, Passage, Service, client_of, header_safe
+from spamd.protocols.service import Service
+from spamd.protocols.smtp_message import Peer, SmtpMessage
 
 MAX_COMMAND = 4096
 
 _OK = Reply.of(250, "2.0.0 OK")
 _PATH = re.compile(
-    r'(FROM|TO) *: *(?:<("(?:[^"\\]|\\.)*"[^>]*|.*?)>|([^\s<]\S*))(| .*)', re.IGNORECASE | re.ASCII
+    r"""(?P<keyword> FROM | TO ) [ ]* : [ ]*
+    (?: < (?P<bracketed> "(?:[^"\\]|\\.)*" [^>]* | .*? ) >  # a quoted local part may hold a >
+      | (?P<bare> [^\s<]\S* ) )
+    (?P<parameters> | [ ].* )""",
+    re.IGNORECASE | re.ASCII | re.VERBOSE,
 )
 _CONTROL = re.compile(r"[\0\r\n]")
-_XFORWARD = (b"NAME", b"ADDR", b"PORT", b"PROTO", b"HELO", b"IDENT", b"SOURCE")
+_COMMANDS = ("MAIL", "RCPT", "DATA", "RSET", "NOOP", "VRFY", "QUIT", "XFORWARD", "STARTTLS")
+_CLOSING = 421
 _log = logging.getLogger(__name__)
 
 
@@ -43,19 +51,18 @@ class Session(SMTP):
 
     def __init__(self, service: Service, protocol: str) -> None:
         self._service, self._lmtp, self._implicit_tls = service, protocol == "lmtp", protocol == "smtps"
-        self._relay = Relay(service)
+        self._relay = Relay(service.route)
         self._connection = Connection("", self._hang_up)
         self._forwarded: dict[bytes, bytes] = {}
         self._helo = ""
         self._delivering = False
+        offers_starttls = service.config.tls.certificate and not self._implicit_tls
         super().__init__(
             _NoHooks(),
             enable_SMTPUTF8=True,
-            hostname=service.hostname,
+            hostname=service.route.hostname,
             ident=f"{'LMTP' if self._lmtp else 'ESMTP'} spamd",
-            tls_context=service.server_tls
-            if service.config.tls.certificate and not self._implicit_tls
-            else None,
+            tls_context=service.server_tls if offers_starttls else None,
             timeout=service.config.limits.idle,
             loop=asyncio.get_running_loop(),
         )
@@ -63,38 +70,25 @@ class Session(SMTP):
     def __dir__(self) -> list[str]:
         """aiosmtpd finds commands here, anew for each connection, so this is kept short."""
         greetings = ["LHLO"] if self._lmtp else ["EHLO", "HELO"]
-        return [
-            f"smtp_{name}"
-            for name in (
-                *greetings,
-                "MAIL",
-                "RCPT",
-                "DATA",
-                "RSET",
-                "NOOP",
-                "VRFY",
-                "QUIT",
-                "XFORWARD",
-                "STARTTLS",
-            )
-        ]
+        return [f"smtp_{name}" for name in (*greetings, *_COMMANDS)]
 
     async def _handle_client(self) -> None:
         if self.transport is None:
             return
-        self._connection.client = client_of(self.transport)
+        self._connection.peer = peer_of(self.transport)
+        admission = self._service.admission
         try:
-            if refusal := self._service.admit(self._connection):
+            if refusal := admission.admit(self._connection, self._service.config):
                 self._say_goodbye(f"4.7.0 {refusal}")
             else:
                 await super()._handle_client()
         except (OSError, RuntimeError):  # uvloop raises the second for a closed socket
             pass  # the client went away in the middle of a reply
         finally:
-            self._service.release(self._connection)
+            admission.release(self._connection)
             self._relay.abandoned = True
             if not self._delivering:
-                self._relay.leave()
+                self._relay.leave(other_clients=len(admission.connections))
 
     async def handle_exception(self, error: Exception) -> str:
         if self.transport and not self.transport.is_closing() and not isinstance(error, OSError | EOFError):
@@ -127,7 +121,7 @@ class Session(SMTP):
     async def _answer(self, *replies: Reply) -> None:
         await self.push(b"\r\n".join(map(bytes, replies)))
         self._connection.busy = self._relay.transaction is not None
-        if replies[-1].code == 421 and self.transport:
+        if replies[-1].code == _CLOSING and self.transport:
             self.transport.close()
             raise asyncio.CancelledError
 
@@ -144,15 +138,15 @@ class Session(SMTP):
             return await self._answer(Reply.of(501, "5.5.4 A host name is required"))
         self._relay.reset()
         self._helo, self._forwarded = hostname, {}
-        offers = []
-        if extended:
-            offers = [
-                *await self._relay.extensions(),
-                "PIPELINING",
-                "XFORWARD " + b" ".join(_XFORWARD).decode(),
-            ]
-            offers += ["STARTTLS"] * bool(self.tls_context and not self._tls_protocol)
+        offers = await self._offers() if extended else []
         return await self._answer(Reply.of(250, self.hostname, *offers))
+
+    async def _offers(self) -> list[str]:
+        offers = [*await self._relay.extensions(), "PIPELINING"]
+        offers.append("XFORWARD " + b" ".join(xforward.ATTRIBUTES).decode())
+        if self.tls_context and not self._tls_protocol:
+            offers.append("STARTTLS")
+        return offers
 
     async def smtp_STARTTLS(self, arg: str) -> None:
         if self._tls_protocol:
@@ -166,25 +160,23 @@ class Session(SMTP):
         if self._relay.transaction:
             return await self._answer(Reply.of(503, "5.5.1 Not inside a transaction"))
         pairs = [attribute.partition(b"=") for attribute in _encoded(arg or "").split()]
-        if (
-            not pairs
-            or _CONTROL.search(arg or "")
-            or not all(name.upper() in _XFORWARD and equals for name, equals, _ in pairs)
-        ):
+        are_known = all(name.upper() in xforward.ATTRIBUTES and equals for name, equals, _ in pairs)
+        if not pairs or not are_known or _CONTROL.search(arg or ""):
             return await self._answer(Reply.of(501, "5.5.4 Syntax: XFORWARD attribute=value..."))
         self._forwarded |= {name.upper(): value for name, _, value in pairs}
         return await self._answer(_OK)
 
     async def smtp_MAIL(self, arg: str | None) -> None:
-        if not self._helo or self._relay.transaction:
-            return await self._answer(
-                Reply.of(503, "5.5.1 Nested MAIL command" if self._helo else "5.5.1 Greet first")
-            )
+        if not self._helo:
+            return await self._answer(Reply.of(503, "5.5.1 Greet first"))
+        if self._relay.transaction:
+            return await self._answer(Reply.of(503, "5.5.1 Nested MAIL command"))
         if not (sender := _address("MAIL", "FROM", arg)):
             return await self._answer(Reply.of(501, "5.5.4 Syntax: MAIL FROM:<address>"))
-        if self._service.draining:
+        if self._service.admission.draining:
             return self._hang_up()
         self._connection.busy = True
+        self._relay.follow(self._service.route)
         return await self._answer(await self._relay.begin(sender, self._forwarded))
 
     async def smtp_RCPT(self, arg: str | None) -> None:
@@ -237,20 +229,13 @@ class Session(SMTP):
         self._reader._buffer[:0] = reader.rest  # type: ignore[attr-defined]  # pipelined commands
 
     async def _deliver(self, transaction: Transaction, spool: Spool) -> list[Reply]:
-        client, secure = self._connection.client, self._implicit_tls or bool(self._tls_protocol)
-        protocol = ("LMTP" if self._lmtp else "ESMTP") + "S" * secure
-        first_client = transaction.forwarded.get(b"ADDR", b"").decode(errors="replace")
-        passage = Passage(
-            protocol,
-            first_client or client,
-            f"<{transaction.sender.path}>",
-            [to.path for to in transaction.recipients],
-        )
-        origin = f"{header_safe(self._helo)} ({client if client == LOCAL_SOCKET else f'[{client}]'})"
+        secure = self._implicit_tls or bool(self._tls_protocol)
+        peer = Peer(self._connection.peer, self._helo, self._lmtp, secure)
         try:
-            return await self._relay.finish(transaction, spool, passage, origin, separate_replies=self._lmtp)
+            return await SmtpMessage(self._service, self._relay, peer, transaction, spool).pass_on()
         finally:
             spool.close()
+            self._relay.reset()
             self._delivering = False
             if self._relay.abandoned:
                 self._relay.close()
@@ -258,9 +243,10 @@ class Session(SMTP):
 
 def _address(verb: str, keyword: str, arg: str | None) -> Address | None:
     found = _PATH.fullmatch(arg or "")
-    if not found or found[1].upper() != keyword or _CONTROL.search(found[0]):
+    if not found or found["keyword"].upper() != keyword or _CONTROL.search(found[0]):
         return None
-    return Address(found[2] or found[3] or "", _encoded(f"{verb} {arg}"), _encoded(found[4]))
+    path = found["bracketed"] or found["bare"] or ""
+    return Address(path, _encoded(f"{verb} {arg}"), _encoded(found["parameters"]))
 
 
 def _encoded(text: str) -> bytes:

@@ -5,29 +5,24 @@ import logging
 import re
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from spamd.config import Config
-from spamd.errors import ProtocolError, StoreError
+from spamd.errors import ProtocolError
 from spamd.mail.splicing import splice_file
+from spamd.pipeline.envelope import NOBODY, Envelope
+from spamd.pipeline.passage import Outcome, Passage
 from spamd.pipeline.spool import CHUNK, Spool, give_way
-from spamd.policy import verdict as verdicts
+from spamd.policy.decision import Action
 from spamd.policy.verdict import REQUIRED, Verdict
-from spamd.protocols.service import NOT_SCANNED, Connection, Passage, Service
-from spamd.protocols.spamc_framing import RequestReader
-from spamd.store.ledger import Outcome, Selection
-from spamd.store.opening import open_store
-from spamd.training.teaching import correction
+from spamd.protocols.admission import Connection
+from spamd.protocols.service import Service
+from spamd.protocols.spamc_framing import OK, Exit, RequestReader, failure
+from spamd.protocols.spamc_tell import tell
 
-TEMPORARY_FAILURE, _PROTOCOL_ERROR, _NO_PERMISSION = 75, 76, 77  # from sysexits.h
-
-_OK = "SPAMD/1.1 0 EX_OK\r\n"
 _SCANS = ("CHECK", "SYMBOLS", "REPORT", "REPORT_IFSPAM", "PROCESS", "HEADERS")
 _HEADER_END = re.compile(rb"\n\r?\n")
+_LINGER_SECONDS = 2
 _log = logging.getLogger(__name__)
-
-
-def failure(code: int, text: str) -> bytes:
-    return f"SPAMD/1.0 {code} {text}\r\n".encode()
 
 
 class Spamc:
@@ -36,22 +31,15 @@ class Spamc:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         limits = self._service.config.limits
-        request, deadline = RequestReader(limits.message_size), time.monotonic() + limits.transfer
+        request = RequestReader(limits.message_size)
         with Spool(limits.message_size) as spool:
             try:
-                while not request.complete:
-                    async with asyncio.timeout(min(limits.idle, deadline - time.monotonic())):
-                        chunk = await reader.read(CHUNK)
-                    if not chunk and not self._connection.busy:
-                        return  # only a check that the port is open
-                    self._connection.busy = True
-                    for piece in request.feed(chunk):
-                        spool.write(piece)
-                        if len(piece) == CHUNK:
-                            await give_way()
+                if not await self._receive(reader, request, spool):
+                    return
                 answer = await self._answer(request, spool)
             except ProtocolError as error:
-                writer.write(failure(_PROTOCOL_ERROR, str(error)))
+                writer.write(failure(Exit.PROTOCOL, str(error)))
+                await _linger(reader, writer)
                 raise
             for piece in answer:
                 writer.write(piece)
@@ -59,50 +47,84 @@ class Spamc:
                     async with asyncio.timeout(limits.idle):
                         await writer.drain()
                     await give_way()
+        if request.verb in ("PING", "SKIP"):
+            await _linger(reader, writer)
+
+    async def _receive(self, reader: asyncio.StreamReader, request: RequestReader, spool: Spool) -> bool:
+        """False if the client only checked that the port is open."""
+        limits = self._service.config.limits
+        deadline = time.monotonic() + limits.transfer
+        while not request.complete:
+            async with asyncio.timeout(min(limits.idle, deadline - time.monotonic())):
+                chunk = await reader.read(CHUNK)
+            if not chunk and not self._connection.busy:
+                return False
+            self._connection.busy = True
+            for piece in request.feed(chunk):
+                spool.write(piece)
+                if len(piece) == CHUNK:
+                    await give_way()
+        return True
 
     async def _answer(self, request: RequestReader, spool: Spool) -> Iterable[bytes]:
-        service, user = self._service, request.headers.get("user", "")
-        if request.verb in ("PING", "SKIP"):
-            return [b"SPAMD/1.5 0 PONG\r\n"] * (request.verb == "PING")
+        if request.verb == "PING":
+            return [b"SPAMD/1.5 0 PONG\r\n"]
+        if request.verb == "SKIP":
+            return []
         if spool.error:
             _log.error("cannot spool a message: %s", spool.error)
-            return [failure(TEMPORARY_FAILURE, "Insufficient storage")]
+            return [failure(Exit.TEMPORARY, "Insufficient storage")]
         if request.verb == "TELL":
-            return [await asyncio.to_thread(_tell, service.config, request.headers, spool.head())]
+            return [await asyncio.to_thread(tell, self._service.config, request.headers, spool.head())]
         if request.verb not in _SCANS:
             raise ProtocolError("unknown verb")
-        passage = Passage("spamc", self._connection.client, recipients=[user])
-        verdict = (await service.scan(spool, [user]))[0]
-        passage.log(spool.size, verdict, request.verb)
-        if service.refusal(verdict) is NOT_SCANNED:
-            return [failure(TEMPORARY_FAILURE, "Message could not be scanned")]
-        return self._result(request, spool, verdict)
+        recipients = [request.headers.get("user", NOBODY)]
+        envelope = Envelope("spamc", recipients, peer=self._connection.peer, may_refuse=False)
+        passage = await self._service.pipeline.handle(envelope, spool)
+        [outcome] = passage.outcomes
+        passage.record(outcome, request.verb)
+        if outcome.decision.action is Action.DEFER:
+            return [failure(Exit.TEMPORARY, "Message could not be scanned")]
+        return self._result(request, spool, passage, outcome)
 
-    def _result(self, request: RequestReader, spool: Spool, verdict: Verdict) -> Iterator[bytes]:
-        prefix = self._service.config.headers.prefix
+    def _result(
+        self, request: RequestReader, spool: Spool, passage: Passage, outcome: Outcome
+    ) -> Iterator[bytes]:
+        verdict, headers = outcome.decision.verdict, passage.headers(outcome)
 
         def body() -> Iterable[bytes]:
             if request.verb in ("PROCESS", "HEADERS"):
-                whole = splice_file(spool.chunks(), verdicts.headers(verdict, prefix), prefix)
+                whole = splice_file(spool.chunks(), headers, self._service.config.headers.prefix)
                 return whole if request.verb == "PROCESS" else _header_only(whole)
             if request.verb == "SYMBOLS":
                 return [f"SPAMD_{verdict.label.upper()}".encode()]
-            return [_report(verdict).encode()] * (request.verb == "REPORT" or verdict.is_spam)
+            is_wanted = request.verb == "REPORT" or verdict.is_spam
+            return [_report(verdict, passage.envelope).encode()] if is_wanted else []
 
-        words = ("No", "Yes") if request.verb == "REPORT_IFSPAM" else ("False", "True")
-        result = f"Spam: {words[verdict.is_spam]} ; {verdict.score:.1f} / {REQUIRED}\r\n\r\n"
+        yes, no = ("Yes", "No") if request.verb == "REPORT_IFSPAM" else ("True", "False")
+        result = f"Spam: {yes if verdict.is_spam else no} ; {verdict.score:.1f} / {REQUIRED}\r\n\r\n"
         if request.verb == "CHECK":
-            yield (_OK + result).encode()
+            yield (OK + result).encode()
             return
         # Exim speaks 1.2, and defers mail if anything comes before the Spam header.
         length = f"Content-length: {sum(map(len, body()))}\r\n" if request.version >= (1, 3) else ""
-        yield (_OK + length + result).encode()
+        yield (OK + length + result).encode()
         yield from body()
 
 
-def _report(verdict: Verdict) -> str:
+async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """The client may still be writing. Closing now would reset the connection, and lose it our answer."""
+    with suppress(OSError):
+        writer.write_eof()
+        async with asyncio.timeout(_LINGER_SECONDS):
+            while await reader.read(CHUNK):
+                pass
+
+
+def _report(verdict: Verdict, envelope: Envelope) -> str:
     probability = "" if verdict.probability is None else f", probability {verdict.probability:.4f}"
-    return f"spamd verdict: {verdict.label}{probability}{f' ({verdict.reason})' if verdict.reason else ''}\n"
+    reason = f" ({verdict.reason})" if verdict.reason else ""
+    return f"spamd verdict: {verdict.label}{probability}{reason}\nspamd id: {envelope.id}\n"
 
 
 def _header_only(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -113,27 +135,3 @@ def _header_only(chunks: Iterable[bytes]) -> Iterator[bytes]:
             return
         yield chunk
         tail = (tail + chunk)[-2:]
-
-
-def _tell(config: Config, headers: dict[str, str], raw: bytes) -> bytes:
-    if not config.learn.allow_tell:
-        return failure(_NO_PERMISSION, "TELL is off; see learn.allow_tell")
-    label, setting, removing = (
-        headers.get("message-class"),
-        *("local" in headers.get(name, "") for name in ("set", "remove")),
-    )
-    if setting == removing or (setting and label not in ("ham", "spam")):
-        return failure(_PROTOCOL_ERROR, "TELL needs 'Set: local' with a Message-class, or 'Remove: local'")
-    teaching = correction(config, raw, spam=label == "spam", user=headers.get("user"), source="spamc")
-    try:
-        with open_store(config) as store:
-            if setting:
-                done = "DidSet: local\r\n" * (store.ledger.teach([teaching]) != [Outcome.KNOWN])
-            else:
-                done = "DidRemove: local\r\n" * store.ledger.forget(
-                    Selection([teaching.identity], teaching.owner)
-                )
-    except StoreError as error:
-        _log.error("TELL failed: %s", error)
-        return failure(TEMPORARY_FAILURE, "The store cannot be written")
-    return f"{_OK}{done}\r\n".encode()

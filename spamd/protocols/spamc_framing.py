@@ -3,14 +3,29 @@
 import re
 import zlib
 from collections.abc import Iterator
+from enum import IntEnum
 
 from spamd.errors import ProtocolError
+
+OK = "SPAMD/1.1 0 EX_OK\r\n"
 
 _FIRST_LINE = re.compile(rb"([A-Z_]+) SPAMC/(\d{1,3})\.(\d{1,3})\r?\n")
 _HEAD_END = re.compile(rb"\n\r?\n")
 _MAX_HEAD = 8192
 _PIECE = 64 * 1024
 _BODILESS = ("PING", "SKIP")
+
+
+class Exit(IntEnum):
+    """From sysexits.h."""
+
+    TEMPORARY = 75
+    PROTOCOL = 76
+    NO_PERMISSION = 77
+
+
+def failure(code: Exit, text: str) -> bytes:
+    return f"SPAMD/1.0 {code} {text}\r\n".encode()
 
 
 class RequestReader:

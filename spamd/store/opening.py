@@ -25,11 +25,11 @@ def open_store(config: Config, *, create: bool = True) -> Store:
     A running daemon passes `create=False`: a store that has gone is trouble, not a fresh start.
     """
     path = Path(config.store)
-    if path.is_file() and not path.stat().st_size and snapshot_of(config).stamp():
+    if path.is_file() and not path.stat().st_size and snapshot_of(config).path.exists():
         raise StoreError(
             f"store {path} is empty, but has a model beside it; restore a backup, or delete it to start anew"
         )
-    if create and not store_exists(config) and snapshot_of(config).stamp():
+    if create and not store_exists(config) and snapshot_of(config).path.exists():
         _log.warning("store %s is missing, though a model of it is left; starting an empty one", path)
     return Store(config.store, config.state_stem, create=create)
 

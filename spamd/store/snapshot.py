@@ -71,13 +71,6 @@ class Snapshot:
                 granted = held is not None and bool(stack.enter_context(held))
             yield granted
 
-    def stamp(self) -> tuple[int, int] | None:
-        try:
-            status = self.path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns
-
     def edition(self) -> str | None:
         """The id that `save` gave the file. None if there is none to read. It costs about 0.1 ms."""
         try:

@@ -7,10 +7,9 @@ import tarfile
 from functools import cache
 from pathlib import Path
 
-import pytest
-
 from corpora import synthetic
 from spamd.policy.deciding import GTUBE
+from tests.support.waiting import missing
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
@@ -69,7 +68,7 @@ def without_our_headers(raw):
 
 def shared(path):
     if not (SHARED / path).exists():
-        pytest.skip(f"../shared/{path} is absent")
+        missing(f"../shared/{path} is absent")
     return SHARED / path
 
 

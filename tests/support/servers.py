@@ -15,8 +15,10 @@ from tests.support.mail import ROOT
 from tests.support.waiting import accepts, eventually, free_port, program
 
 PASSWORD = "secret"
+INSIDE = "127.0.0.9"
 
 _POSTFIX_SERVICES = """
+pickup unix n - n 60 1 pickup
 cleanup unix n - n - 0 cleanup
 qmgr unix n - n 300 1 qmgr
 rewrite unix - - n - - trivial-rewrite
@@ -102,9 +104,12 @@ class _Instance:
 
 
 class Postfix(_Instance):
-    """Takes mail for example.org and gives it to `transport`. All other mail fails."""
+    """Takes mail for example.org and gives it to `transport`. All other mail fails.
 
-    def __init__(self, name, ports, transport):
+    A client on 127.0.0.1 is a stranger. One that connects from INSIDE is in mynetworks.
+    """
+
+    def __init__(self, name, ports, transport, **extra_settings):
         self._program = program("postfix", as_root=True)
         super().__init__()
         self.return_port = free_port()
@@ -127,7 +132,7 @@ class Postfix(_Instance):
             "myhostname": "mx.example.org",
             "inet_interfaces": "127.0.0.1",
             "inet_protocols": "ipv4",
-            "mynetworks": "127.0.0.0/8",
+            "mynetworks": f"{INSIDE}/32 [::1]/128",
             "mydestination": "",
             "alias_maps": "",
             "notify_classes": "",
@@ -137,12 +142,12 @@ class Postfix(_Instance):
             "smtpd_peername_lookup": "no",
             "smtp_dns_support_level": "disabled",
             "lmtp_dns_support_level": "disabled",
-            "local_header_rewrite_clients": "",
             "queue_run_delay": "1s",
             "minimal_backoff_time": "1s",
             "maximal_backoff_time": "2s",
             "in_flow_delay": "0",
         } | ({"virtual_transport": transport} if transport else {})
+        settings |= extra_settings
         main = "".join(f"{key} = {value}\n" for key, value in settings.items())
         (self.path / "etc/main.cf").write_text(main + ours.get("main.cf", ""))
         for file in (self.path / "etc").iterdir():
@@ -270,6 +275,8 @@ log_file_path = {self.path}/spool/%slog
 keep_environment =
 tls_advertise_hosts =
 queue_only
+host_lookup =
+hostlist relay_from_hosts = {INSIDE}
 acl_smtp_rcpt = accept
 acl_smtp_data = check_data
 {ours["main section"]}
@@ -279,14 +286,14 @@ check_data:
   accept
 """)
 
-    def receive(self, raw):
+    def receive(self, raw, origin=("-oMa", "192.0.2.7")):
         """The headers that it would deliver."""
         dialogue = (
             b"HELO client.example\r\nMAIL FROM:<writer@example.org>\r\n"
             b"RCPT TO:<reader@example.org>\r\nDATA\r\n%s.\r\nQUIT\r\n"
         ) % raw
         done = subprocess.run(
-            [self._program, "-C", self.path / "exim.conf", "-bs"],
+            [self._program, "-C", self.path / "exim.conf", *origin, "-bs"],
             input=dialogue,
             capture_output=True,
             timeout=60,

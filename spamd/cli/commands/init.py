@@ -27,4 +27,4 @@ def command(config_file: str | None) -> None:
     except FileExistsError:
         raise ConfigError(f"{path} exists already, and was left as it is") from None
     say(f"# Wrote {path}. Next: spamd train, spamd serve, spamd doctor.")
-    click.echo((_TEMPLATES / "postfix-after-queue.cf").read_text("utf-8"), nl=False)
+    click.echo((_TEMPLATES / "snippets/postfix-after-queue.cf").read_text("utf-8"), nl=False)
