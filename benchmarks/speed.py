@@ -225,7 +225,9 @@ def accounts(folder):
                 started = time.perf_counter()
                 look(store, feeds(site.config)[0])
                 seconds.append(time.perf_counter() - started)
-                maildir.read_message = lambda path, opened=opened, read=read: (next(opened), read(path))[1]
+                maildir.read_message = lambda *given, opened=opened, read=read: (next(opened), read(*given))[
+                    1
+                ]
         maildir.read_message = read
         print(
             f"{users} accounts: first pass {seconds[0]:.1f} s; "

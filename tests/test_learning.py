@@ -14,7 +14,8 @@ from spamd.mail import limits
 from spamd.mailboxes import maildir as maildir_module
 from spamd.mailboxes.background import look
 from spamd.mailboxes.compression import read_message
-from spamd.mailboxes.sources import account_name, feeds
+from spamd.mailboxes.patterns import account_name
+from spamd.mailboxes.sources import feeds
 from spamd.model.lessons import Authority
 from spamd.store.ledger import Selection
 from spamd.store.opening import open_store

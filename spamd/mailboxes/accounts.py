@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from spamd.errors import FolderError
 from spamd.mail.message import Entity, identity, looks_like_mail, parse
 from spamd.mail.trace import delivery
 from spamd.mailboxes import moves
-from spamd.mailboxes.base import READ, BusyError, Copy, Folder, Place
+from spamd.mailboxes.base import READ, Account, BusyError, Copy, Folder, Place
 from spamd.model.lessons import Authority
 from spamd.store.ledger import NewLesson, Outcome
 from spamd.store.sightings import CopyState, FolderState, Sightings
@@ -23,14 +23,6 @@ from spamd.training.teaching import FEW, chunks, packed_extract
 _MISSED_SECONDS = 5.0
 _FLAGGED = {b"spam": True, b"ham": False, b"unsure": False}
 _log = logging.getLogger(__name__)
-
-
-class Account(NamedTuple):
-    name: str
-    owner: str
-    folders: Sequence[Folder]
-    complete: bool = True  # folders that are not listed no longer exist
-    filed_by_us: bool = False
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""What every kind of folder offers to the learner."""
+"""What every kind of folder and account offers to the learner."""
 
 import time
 from abc import ABC, abstractmethod
@@ -23,6 +23,7 @@ class Place(StrEnum):
     JUNK = "junk"
     HAM = "ham"  # everything in it has this label
     SPAM = "spam"
+    SENT = "sent"  # shows whom the user writes to, and is never learned
 
 
 class BusyError(Exception):
@@ -51,7 +52,7 @@ class Folder(ABC):
 
     @abstractmethod
     def read(self, names: Sequence[str]) -> Iterator[Copy]:
-        """Copies from the last listing. Those that have gone since are left out."""
+        """Copies from the last listing. Those that have gone since, or must wait, are left out."""
 
     def sample(self) -> None:
         """Read one message, to find out whether we can."""
@@ -64,9 +65,20 @@ class Folder(ABC):
         return []
 
 
+class Account(NamedTuple):
+    name: str
+    owner: str
+    folders: Sequence[Folder]  # those that teach
+    complete: bool = True  # folders that are not listed no longer exist
+    filed_by_us: bool = False
+    sent: Sequence[Folder] = ()
+
+
 def flags(*, read: bool, keywords: Iterable[str]) -> str:
-    marks = {_KEYWORDS.get(keyword.lower().lstrip("$"), "") for keyword in keywords} - {""}
-    return READ * read + (marks.pop() if len(marks) == 1 else "")
+    """A copy's flags. The Junk and NotJunk keywords together say nothing."""
+    meanings = {_KEYWORDS.get(keyword.lower().lstrip("$")) for keyword in keywords}
+    said = [meaning for meaning in meanings if meaning]
+    return (READ if read else "") + (said[0] if len(said) == 1 else "")
 
 
 def stamp_of(paths: Iterable[Path]) -> str | None:

@@ -70,7 +70,7 @@ def prepared(
         if isinstance(message, Skipped):
             return message
         labels = mbox.gmail_labels(message)
-        place = names.place(labels) if labels else None
+        place = names.place_by_labels(labels) if labels else None
         if source.spam is None and place is None:
             return Skipped(item.origin, "in Trash, Sent or Drafts" if labels else "no X-Gmail-Labels header")
         spam = place == Place.JUNK if source.spam is None else source.spam
@@ -78,8 +78,9 @@ def prepared(
             item.origin, identity(message), packed_extract(message), spam, place == Place.JUNK and not spam
         )
 
+    items = paths.read_labelled(source.path, source.spam, names, advance)
     return spread(
-        lambda batch: [prepare(item) for item in batch], batches(source.path, advance=advance), workers
+        lambda batch: [prepare(item) for item in batch], chunks(items, lambda item: len(item.raw)), workers
     )
 
 

@@ -14,32 +14,38 @@ import zstandard
 
 from spamd.errors import FolderError
 from spamd.mail import limits
+from spamd.mailboxes.confinement import ANYWHERE, Confinement
 
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+_LONGEST_MAGIC = 16
+_ONLY_DOVECOT_READS = {b"CRYPTED\x03\x07": "encrypted", b"Dovecot-LZ4": "in Dovecot's own LZ4 format"}
 
 
 @contextmanager
 def unpacked(file: io.BufferedReader, name: object) -> Iterator[IO[bytes]]:
     try:
-        magic = file.peek(16)
-        if magic.startswith((b"CRYPTED\x03\x07", b"Dovecot-LZ4")):
-            kind = "encrypted" if magic.startswith(b"C") else "in Dovecot's own LZ4 format"
-            raise FolderError(f"{name} is {kind}; learn from this account with an imap: source")
-        stream: object = file
-        if magic.startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=file)
-        elif magic.startswith(b"BZh"):
-            stream = bz2.BZ2File(file)
-        elif magic.startswith(b"\xfd7zXZ"):
-            stream = lzma.LZMAFile(file)  # noqa: SIM115 - the caller owns the file
-        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-            stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        yield cast(IO[bytes], stream)
+        magic = file.peek(_LONGEST_MAGIC)
+        for start, kind in _ONLY_DOVECOT_READS.items():
+            if magic.startswith(start):
+                raise FolderError(f"{name} is {kind}; learn from this account with an imap: source")
+        yield cast(IO[bytes], _decompressing(file, magic))
     except _DAMAGE as error:
         raise FolderError(f"{name} is damaged: {error}") from error
 
 
-def read_message(path: Path) -> bytes:
+def _decompressing(file: io.BufferedReader, magic: bytes) -> object:
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=file)
+    if magic.startswith(b"BZh"):
+        return bz2.BZ2File(file)
+    if magic.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(file)
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return file
+
+
+def read_message(path: Path, confinement: Confinement = ANYWHERE) -> bytes:
     """As much of a message file as is ever looked at, however far it would decompress."""
-    with path.open("rb") as file, unpacked(file, path) as stream:
+    with confinement.open(path) as file, unpacked(file, path) as stream:
         return stream.read(limits.RAW_BYTES)

@@ -8,20 +8,23 @@ import fcntl
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import NamedTuple
 
 from spamd.errors import FolderError
 from spamd.mail.message import Entity, identity, parse
-from spamd.mailboxes import mbox, paths
+from spamd.mailboxes import containers, mbox, paths
 from spamd.mailboxes.base import BusyError, Copy, Folder, Place, stamp_of
-from spamd.mailboxes.names import FolderNames
+from spamd.mailboxes.confinement import Confinement, in_words
+from spamd.mailboxes.containers import Item, NotMailError
+from spamd.mailboxes.names import FolderNames, folder_path
 
 # How long a file must have been left alone before its last message is taken as whole.
 _QUIET_AFTER_BLANK_LINE, _QUIET_AFTER_LINE, _QUIET_MID_LINE = 1.0, 5.0, 30.0
 _STALE_LOCK_SECONDS = 300
+_LONGEST_POSTMARK = 400
 
 
 class _Entry(NamedTuple):
@@ -41,17 +44,17 @@ class Scans:
     def __init__(self) -> None:
         self._known: dict[Path, _Scan] = {}
 
-    def of(self, path: Path) -> _Scan:
+    def of(self, path: Path, confinement: Confinement) -> _Scan:
         stamp, known = stamp_of([path]), self._known.get(path)
         if known is None or stamp is None or known.stamp != stamp:
-            known = self._known[path] = _scan(path, stamp)
+            known = self._known[path] = _scan(path, stamp, confinement)
         return known
 
 
 class FileFolder(Folder):
-    def __init__(self, path: Path, place: Place, scans: Scans) -> None:
+    def __init__(self, path: Path, place: Place, scans: Scans, confinement: Confinement) -> None:
         super().__init__(str(path), place)
-        self._path, self._scans = path, scans
+        self._path, self._scans, self._confinement = path, scans, confinement
         self._entries: dict[str, tuple[Path, _Entry]] = {}
 
     @property
@@ -60,24 +63,17 @@ class FileFolder(Folder):
 
     def stamp(self) -> str | None:
         stamp = stamp_of([self._path, *self._files()])
-        return stamp and f"{len(stamp)}:{zlib.crc32(stamp.encode())}"
+        if stamp is None or self.problem:
+            return None
+        return f"{len(stamp)}:{zlib.crc32(stamp.encode())}"
 
     def listing(self) -> dict[str, str]:
-        seen: Counter[bytes] = Counter()
+        copies: Counter[bytes] = Counter()
         for path in self._files():
-            try:
-                scan = self._scans.of(path)
-            except (FolderError, FileNotFoundError) as error:
-                if path == self._path:
-                    raise
-                if not isinstance(error, paths.NotMailError | FileNotFoundError):
-                    self.problem = str(error)
-                continue
-            self.unsettled |= scan.stamp is None
-            for entry in scan.entries:
+            for entry in self._entries_of(path):
                 if not entry.marks.skip and self._holds(entry.marks):
-                    seen[entry.identity] += 1
-                    self._entries[f"{entry.identity.hex()}.{seen[entry.identity]}"] = path, entry
+                    copies[entry.identity] += 1
+                    self._entries[f"{entry.identity.hex()}.{copies[entry.identity]}"] = path, entry
         return {name: entry.marks.flags for name, (_, entry) in self._entries.items()}
 
     def read(self, names: Sequence[str]) -> Iterator[Copy]:
@@ -85,16 +81,36 @@ class FileFolder(Folder):
         for name in names:
             path, entry = self._entries[name]
             wanted.setdefault(path, {})[entry.offset] = name
-        for path, by_offset in wanted.items():
-            modified = path.stat().st_mtime
-            for item in paths.read(str(path)):
-                if name := by_offset.get(item.offset, ""):
-                    message = parse(item.raw)
-                    if identity(message) == self._entries[name][1].identity:  # else rewritten meanwhile
-                        yield Copy(name, item.raw, min(modified, _arrival(item.raw, message) or modified))
+        for path, name_by_offset in wanted.items():
+            yield from self._read_file(path, name_by_offset)
+
+    def _read_file(self, path: Path, name_by_offset: dict[int, str]) -> Iterator[Copy]:
+        modified = path.stat().st_mtime
+        for item in _items(path, self._confinement):
+            if name := name_by_offset.get(item.offset):
+                message, (_, listed) = parse(item.raw), self._entries[name]
+                if identity(message) == listed.identity:  # else the file was rewritten meanwhile
+                    yield Copy(name, item.raw, min(modified, _arrival(item.raw, message) or modified))
+
+    def _entries_of(self, path: Path) -> list[_Entry]:
+        try:
+            scan = self._scans.of(path, self._confinement)
+        except (OSError, FolderError) as error:
+            if path == self._path:
+                raise
+            if _is_worth_telling(error):
+                self._note(error)
+            return []
+        self.unsettled |= scan.stamp is None
+        return scan.entries
 
     def _files(self) -> list[Path]:
-        return list(paths.message_files(self._path)) if self._path.is_dir() else [self._path]
+        if self._path.is_dir():
+            return list(paths.message_files(self._path, self._note, self._confinement))
+        return [self._path]
+
+    def _note(self, error: OSError | FolderError) -> None:
+        self.problem = in_words(error)
 
     def _holds(self, marks: mbox.Marks) -> bool:
         return True
@@ -104,61 +120,106 @@ class _MboxView(FileFolder):
     """The messages of one mbox that are in one place: by Gmail's labels, else by the file's name."""
 
     def __init__(
-        self, path: Path, parts: Sequence[str], place: Place, names: FolderNames, scans: Scans
+        self,
+        path: Path,
+        place: Place,
+        scans: Scans,
+        confinement: Confinement,
+        names: FolderNames,
+        place_by_name: Place,
     ) -> None:
-        super().__init__(path, place, scans)
-        self._names, self._by_name = names, names.place(parts)
-        if place != self._by_name:
+        super().__init__(path, place, scans, confinement)
+        self._names, self._place_by_name = names, place_by_name
+        if place != place_by_name:
             self.name += f"/{place}"
 
     def _holds(self, marks: mbox.Marks) -> bool:
-        return self.place == (self._names.place(marks.labels) if marks.labels else self._by_name)
+        return self.place == (
+            self._names.kind_by_labels(marks.labels) if marks.labels else self._place_by_name
+        )
 
 
-def account_folders(root: Path, names: FolderNames, scans: Scans) -> list[Folder]:
+def account_folders(
+    root: Path, names: FolderNames, scans: Scans, complain: Callable[[str], None]
+) -> list[Folder]:
     """For one mbox, or a directory of them such as Thunderbird's or Dovecot's."""
+    confinement = Confinement(root)
+    if root.is_dir():
+        top, mboxes = root, _mboxes_in(root, confinement, complain)
+    else:
+        top, mboxes = root.parent, [root]
     found: list[Folder] = []
-    for path in paths.message_files(root) if root.is_dir() else [root]:
-        parts = [
-            part.removesuffix(".sbd").removesuffix(".mbox")
-            for part in path.relative_to(root if root.is_dir() else root.parent).parts
-        ]
-        if names.place(parts) and (path == root or _is_mail(path)):
-            found += [_MboxView(path, parts, place, names, scans) for place in (Place.ORDINARY, Place.JUNK)]
+    for path in mboxes:
+        if by_name := names.kind(folder_path(path.relative_to(top).parts)):
+            places = [Place.SENT] if by_name == Place.SENT else [Place.ORDINARY, Place.JUNK, Place.SENT]
+            found += [_MboxView(path, place, scans, confinement, names, by_name) for place in places]
     return found
 
 
-def _is_mail(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(5) in (b"From ", b"")
+def _mboxes_in(directory: Path, confinement: Confinement, complain: Callable[[str], None]) -> list[Path]:
+    def on_trouble(error: OSError | FolderError) -> None:
+        if _is_worth_telling(error):
+            complain(in_words(error))
+
+    mboxes, single_messages = [], []
+    for path in paths.message_files(directory, on_trouble, confinement):
+        try:
+            first = next(_items(path, confinement), None)
+        except (OSError, FolderError) as error:
+            on_trouble(error)
+            continue
+        if first is None or first.in_mbox:
+            mboxes.append(path)
+        else:
+            single_messages.append(path)
+    if single_messages and not mboxes:
+        complain(
+            f"{directory} holds single messages and no mbox; "
+            "follow a Maildir with maildir:, and other directories with ham: or spam:"
+        )
+    return mboxes
 
 
-def _scan(path: Path, stamp: str | None) -> _Scan:
+def _is_worth_telling(error: OSError | FolderError) -> bool:
+    """Mail folders have other files among them, and files come and go."""
+    is_other_file = isinstance(error, NotMailError) and not error.kind
+    return not is_other_file and not isinstance(error, FileNotFoundError)
+
+
+def _items(path: Path, confinement: Confinement) -> Iterator[Item]:
+    with confinement.open(path) as file:
+        yield from containers.read(file, str(path))
+
+
+def _scan(path: Path, stamp: str | None, confinement: Confinement) -> _Scan:
     before = path.stat()
     entries, last = [], None
-    for last in paths.read(str(path)):
+    for last in _items(path, confinement):
         message = parse(last.raw)
         entries.append(_Entry(identity(message), last.offset, mbox.marks(message)))
     after = path.stat()
-    if (before.st_ino, before.st_ctime_ns) != (after.st_ino, after.st_ctime_ns) or _is_locked(path):
+    has_changed = (before.st_ino, before.st_ctime_ns) != (after.st_ino, after.st_ctime_ns)
+    if has_changed or _is_locked(path, confinement):
         raise BusyError(path)
     if last and abs(time.time() - after.st_mtime) < _quiet_needed(last):
         return _Scan(None, entries[:-1])
     return _Scan(stamp, entries)
 
 
-def _quiet_needed(last: paths.Item) -> float:
+def _quiet_needed(last: Item) -> float:
+    """The more complete the last message looks, the shorter the wait."""
     text = last.raw.replace(b"\r", b"")
-    if not text.endswith(b"\n") or b"\n\n" not in text.rstrip(b"\n"):
+    has_body = b"\n\n" in text.rstrip(b"\n")
+    if not text.endswith(b"\n") or not has_body:
         return _QUIET_MID_LINE if last.in_mbox else _QUIET_AFTER_LINE
     return _QUIET_AFTER_BLANK_LINE if text.endswith(b"\n\n") or not last.in_mbox else _QUIET_AFTER_LINE
 
 
-def _is_locked(path: Path) -> bool:
+def _is_locked(path: Path, confinement: Confinement) -> bool:
     dotlock = path.with_name(path.name + ".lock")
     if dotlock.exists() and time.time() - dotlock.stat().st_mtime < _STALE_LOCK_SECONDS:
         return True
-    with path.open("rb") as file:
+    with confinement.open(path) as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
@@ -167,8 +228,12 @@ def _is_locked(path: Path) -> bool:
 
 
 def _arrival(raw: bytes, message: Entity) -> float | None:
-    from_line = b" ".join(raw[:400].partition(b"\n")[0].split()[2:])
-    for text in (from_line, message.get(b"received").rpartition(b";")[2], message.get(b"date")):
-        if (moment := parsedate_tz(text.decode("latin-1"))) and 1970 <= moment[0] < 3000:
+    """By the From line, else the latest Received header, else the Date header."""
+    postmark = raw[:_LONGEST_POSTMARK].partition(b"\n")[0]
+    postmark_date = b" ".join(postmark.split()[2:])  # after "From" and the sender
+    received_date = message.get(b"received").rpartition(b";")[2]
+    for date in (postmark_date, received_date, message.get(b"date")):
+        moment = parsedate_tz(date.decode("latin-1"))
+        if moment and 1970 <= moment[0] < 3000:
             return mktime_tz(moment)
     return None

@@ -1,39 +1,45 @@
 """Splits any kind of mbox into messages, in bounded memory, and reads what clients note in them."""
 
+import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from spamd.mail import limits
 from spamd.mail.decoding import header_text
-from spamd.mail.message import Entity
+from spamd.mail.message import Entity, looks_like_mail
 from spamd.mailboxes.base import flags
 
-_SEPARATOR = re.compile(
-    rb"\nFrom (?:"
-    rb"[^\n]{0,300}\d:\d\d[^\n]{0,40}\d{4}[^\n]{0,60}\n"  # sender and date, or
-    rb"|[^\s]{0,300}[ \t]{0,9}\r?\n"  # at most one word;
-    rb")(?=>?From |[!-9;-~]{1,100}[ \t]?:)"  # and then a header
+MMDF_MARK = b"\1\1\1\1"
+
+# A postmark is the From line that starts a message. Not every writer quotes other lines that start
+# so, and not every one writes the date alike.
+_FROM = re.compile(rb"\n(?:\xef\xbb\xbf)?From ")  # files that were joined may each have had a BOM
+_POSTMARK = re.compile(
+    rb"""From\ (?:"[^"\n]{0,100}")?\S{0,300}[ \t]+
+    (?: \w{3},?\ +\w{3}\ +\d\d?\ +\d\d?:\d\d(?::\d\d)?\ (?:\S{1,6}\ ){0,2}\d{4}     # Mon Mar  2 10:00:00 2026
+      | (?:\w{3},?\ +)?\d\d?[ -]\w{3}[ -]\d{2,4}\ \d\d?:\d\d(?::\d\d)?              # Mon, 2 Mar 2026 10:00:00
+      | \d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,Z+-]{0,20}                                # 2026-03-02T10:00:00Z
+    ) (?:\ +[A-Z\d()+:-]{1,9}){0,2} (?:\ remote\ from\ \S+)? [ \t]*\r?\n""",
+    re.VERBOSE,
 )
-_LOOKAHEAD = 1024
+# One word, or some with an address or a time among them.
+_ODD_POSTMARK = re.compile(rb"From (?:\S{0,300}[ \t]*|(?=[^\n]{0,300}(?:@|\d:\d\d))[^\n]{0,400}[^:\s])\s*?\n")
+_FIELD = re.compile(rb">?From |[!-9;-~]{1,100}[ \t]?:")
+_MMDF_LINE = re.compile(rb"\n" + MMDF_MARK)
+_MMDF_START = re.compile(rb"(?:" + MMDF_MARK + rb"\r?\n?)+")
+
+_LOOKAHEAD = 4096  # enough to tell whether a line starts a message
 _HEAD = 64 * 1024
+_LONGEST_TITLE = 1024
 _HEADER_END = re.compile(rb"\n\r?\n")
 _CONTENT_LENGTH = re.compile(rb"\nContent-[Ll]ength: *(\d{1,9})")
 _MAX_CONTENT_LENGTH = 64 * 1024 * 1024
-_EXPUNGED, _SEEN, _IMAP_DELETED = 0x0008, 0x0001, 0x00200000
-_UNREAD = frozenset(
-    [
-        "Unread",
-        "Ungelesen",
-        "Non lus",
-        "No leídos",
-        "Da leggere",
-        "Não lidas",
-        "Ongelezen",
-        "Непрочитанные",
-        "未読",
-        "未读",
-    ]
+
+_SEEN, _EXPUNGED = 0x0001, 0x0008  # in X-Mozilla-Status
+_IMAP_DELETED = 0x00200000  # in X-Mozilla-Status2
+_UNREAD_LABELS = frozenset(
+    "Unread,Ungelesen,Non lus,No leídos,Da leggere,Não lidas,Ongelezen,Непрочитанные,未読,未读".split(",")
 )
 
 
@@ -71,7 +77,50 @@ def split(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     while window.fill(_HEAD) or window.data:
         offset = window.offset
         end = _counted_end(window)
-        yield offset, window.take(end) if end else _take_to_separator(window)
+        yield offset, window.take(end) if end else _take_until(window, _FROM, _starts_message)
+
+
+def split_mmdf(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """The same for MMDF, in which a line of four Ctrl-As stands before and after each message."""
+    window = _Window(chunks)
+    while window.fill(_HEAD) or window.data:
+        if mark := _MMDF_START.match(window.data):
+            window.take(mark.end())
+        offset = window.offset
+        raw = _take_until(window, _MMDF_LINE)
+        if raw.strip():
+            yield offset, raw
+
+
+def starts_with_postmark(data: bytes) -> bool:
+    return bool(_POSTMARK.match(data))
+
+
+def title_length(data: bytes) -> int:
+    """How much text that is no message stands above an mbox's first. 0 if none does, or it is no mbox."""
+    found = _FROM.search(data, 0, _LONGEST_TITLE)
+    if not found or not _POSTMARK.match(data, _line_start(found)):
+        return 0
+    title = data[: _line_start(found)]
+    return 0 if b"\0" in title or looks_like_mail(title) else len(title)
+
+
+def _line_start(found: re.Match[bytes]) -> int:
+    return found.end() - len(b"From ")
+
+
+def _starts_message(data: bytearray, found: re.Match[bytes]) -> bool:
+    """The less a From line looks like a postmark, the more what follows must look like mail."""
+    start = _line_start(found)
+    ahead = bytes(data[start : start + _LOOKAHEAD])
+    if postmark := _POSTMARK.match(ahead):
+        after_blank_line = data.endswith((b"\n", b"\n\r"), 0, found.start())
+        following = ahead[postmark.end() :]
+        return bool(_FIELD.match(following)) or (after_blank_line and looks_like_mail(following))
+    if postmark := _ODD_POSTMARK.match(ahead):
+        following = ahead[postmark.end() :]
+        return bool(_FIELD.match(following)) and looks_like_mail(following)
+    return False
 
 
 def _counted_end(window: _Window) -> int | None:
@@ -81,48 +130,79 @@ def _counted_end(window: _Window) -> int | None:
     if not header_end or not length or int(length[1]) > _MAX_CONTENT_LENGTH:
         return None
     end = header_end.end() + int(length[1])
-    if not window.fill(end + _LOOKAHEAD) and end <= len(window.data) and not window.data[end:].strip():
+    is_near_the_end = not window.fill(end + 2 * _LOOKAHEAD)
+    if is_near_the_end and end <= len(window.data) and not window.data[end:].strip():
         return len(window.data)
-    following = _SEPARATOR.search(window.data, end - 1, end + _LOOKAHEAD)
-    return following.start() + 1 if following and not window.data[end : following.start()].strip() else None
+    following = _FROM.search(window.data, end - 1, end + _LOOKAHEAD)
+    if (
+        following
+        and not window.data[end : following.start()].strip()
+        and _starts_message(window.data, following)
+    ):
+        return following.start() + 1
+    return None
 
 
-def _take_to_separator(window: _Window) -> bytes:
-    start, kept = 0, None
-    while not (found := _SEPARATOR.search(window.data, start)):
-        start = max(0, len(window.data) - _LOOKAHEAD)
-        if start > limits.RAW_BYTES:
-            taken, start = window.take(start), 0
-            kept = kept or taken
-        if not window.fill(len(window.data) + 1):
-            break
-    taken = window.take(found.start() + 1 if found else len(window.data))
-    return kept or taken
+def _take_until(
+    window: _Window,
+    line: re.Pattern[bytes],
+    confirms: Callable[[bytearray, re.Match[bytes]], bool] | None = None,
+) -> bytes:
+    """Up to the next such line, or the end. What lies past the scanned size is dropped as it is read."""
+    beginning: bytes | None = None
+    searched, exhausted = 0, False
+    while True:
+        # A line is judged only once what follows it is in the window.
+        settled = len(window.data) if exhausted else len(window.data) - _LOOKAHEAD
+        found = line.search(window.data, searched)
+        if found and found.end() <= settled:
+            if confirms is None or confirms(window.data, found):
+                taken = window.take(found.start() + 1)
+                return beginning or taken
+            searched = found.end()
+        elif exhausted:
+            taken = window.take(len(window.data))
+            return beginning or taken
+        else:
+            searched = max(searched, settled - _LOOKAHEAD)
+            if searched > limits.RAW_BYTES:
+                taken, searched = window.take(searched), 0
+                beginning = beginning or taken
+            exhausted = not window.fill(len(window.data) + 1)
 
 
 def why_not_mail(message: Entity) -> str | None:
-    get = message.get
-    expunged = _hexadecimal(get(b"x-mozilla-status")) & _EXPUNGED
-    if expunged or _hexadecimal(get(b"x-mozilla-status2")) & _IMAP_DELETED or b"D" in get(b"x-status"):
+    is_deleted = (
+        _hexadecimal(message.get(b"x-mozilla-status")) & _EXPUNGED
+        or _hexadecimal(message.get(b"x-mozilla-status2")) & _IMAP_DELETED
+        or b"D" in message.get(b"x-status")
+    )
+    if is_deleted:
         return "deleted in the mail client"
-    if b"FOLDER INTERNAL DATA" in get(b"subject") and (get(b"x-imap") or get(b"x-imapbase")):
+    has_folder_state = message.get(b"x-imap") or message.get(b"x-imapbase")
+    if has_folder_state and b"FOLDER INTERNAL DATA" in message.get(b"subject"):
         return "the mail server's own record"
     return None
 
 
 def gmail_labels(message: Entity) -> list[str]:
-    return [label.strip(' "') for label in header_text(message.get(b"x-gmail-labels")).split(",") if label]
+    """They are separated by commas, and one that has a comma of its own is quoted."""
+    if not (value := message.get(b"x-gmail-labels")):
+        return []
+    line = " ".join(header_text(value).split())
+    return [label.strip() for label in next(csv.reader([line], skipinitialspace=True)) if label]
 
 
 def marks(message: Entity) -> Marks:
-    get, labels = message.get, gmail_labels(message)
-    read = (
-        b"R" in get(b"status")
-        or _hexadecimal(get(b"x-mozilla-status")) & _SEEN
-        or (labels and _UNREAD.isdisjoint(labels))
+    labels = gmail_labels(message)
+    is_read = (
+        b"R" in message.get(b"status")
+        or _hexadecimal(message.get(b"x-mozilla-status")) & _SEEN
+        or (labels and _UNREAD_LABELS.isdisjoint(labels))
     )
-    keywords = (get(b"x-keywords") + b" " + get(b"x-mozilla-keys")).decode("latin-1").replace(",", " ")
-    return Marks(why_not_mail(message), flags(read=bool(read), keywords=keywords.split()), labels)
+    keyword_fields = message.get(b"x-keywords") + b" " + message.get(b"x-mozilla-keys")
+    keywords = keyword_fields.decode("latin-1").replace(",", " ").split()
+    return Marks(why_not_mail(message), flags(read=bool(is_read), keywords=keywords), labels)
 
 
 def _hexadecimal(value: bytes) -> int:

@@ -1,37 +1,36 @@
-"""Streams the messages at a PATH: an mbox, a Maildir, a folder of files, one message, or stdin."""
+"""Streams the messages at a PATH: a file that holds mail, a Maildir, a directory of either, or stdin."""
 
 import io
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 from spamd.errors import FolderError
-from spamd.mail import limits
-from spamd.mail.message import looks_like_mail
-from spamd.mailboxes import mbox
-from spamd.mailboxes.compression import unpacked
+from spamd.mailboxes import containers
+from spamd.mailboxes.base import Place
+from spamd.mailboxes.confinement import ANYWHERE, MOST_LEVELS, Confinement, too_deep
+from spamd.mailboxes.containers import NOT_MAIL as NOT_MAIL
+from spamd.mailboxes.containers import Item as Item
+from spamd.mailboxes.containers import NotMailError
+from spamd.mailboxes.maildir import DELETED, is_maildir, message_directories, name_and_letters
+from spamd.mailboxes.names import FolderNames, folder_path, is_inbox
 
 STDIN = "-"
-NOT_MAIL = "not mail"
 
-_CHUNK = 256 * 1024
-_INDEX_SUFFIXES = (".msf", ".lock")
+Advance = Callable[[int], object]  # is told how many more bytes have been read
+OnTrouble = Callable[[OSError | FolderError], object]
 
-
-class Item(NamedTuple):
-    origin: str
-    raw: bytes
-    in_mbox: bool = False
-    offset: int = 0
-    problem: str | None = None
-
-
-class NotMailError(FolderError):
-    pass
+_NO_MESSAGE = re.compile(
+    r"""\..* | .*~ | .*\.(?:msf|lock) | __MACOSX
+    | [,\#]\d+                                        # what MH has removed
+    | dovecot\.(?:index|list|mailbox|svbin|sieve).* | dovecot-(?:uid|keywords|acl|virtual|shared).*
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def check(path: str) -> None:
@@ -42,85 +41,134 @@ def check(path: str) -> None:
 
 def size(path: str) -> int:
     """Bytes on disk, for a progress bar."""
-    files = message_files(Path(path)) if os.path.isdir(path) else [Path(path)]
-    return sum(file.stat().st_size for file in files if file.is_file())
+    with _translating(path):
+        files = message_files(Path(path)) if os.path.isdir(path) else [Path(path)]
+        return sum(file.stat().st_size for file in files if file.is_file())
 
 
-def read(path: str, advance: Callable[[int], object] = int) -> Iterator[Item]:
-    """In a folder, a file that is not mail becomes an item with a problem. Otherwise it raises."""
-    try:
+def read(path: str, advance: Advance | None = None) -> Iterator[Item]:
+    """In a directory, a file that is not mail becomes an item with a problem. Otherwise it raises."""
+    with _translating(path):
         if path == STDIN:
-            yield from read_stream(cast(io.BufferedReader, sys.stdin.buffer), "standard input")
+            yield from containers.read(cast(io.BufferedReader, sys.stdin.buffer), "standard input")
         elif os.path.isdir(path):
-            yield from _read_folder(Path(path), advance)
+            directory = Path(path)
+            yield from (item for _, item in _read_files(directory, message_files(directory), advance))
         else:
             yield from _read_file(Path(path), advance)
+
+
+def read_labelled(
+    path: str, spam: bool | None, names: FolderNames, advance: Advance | None = None
+) -> Iterator[Item]:
+    """As `read`, for mail that is all said to have one label.
+
+    A directory may be someone's whole account. Messages in folders that cannot be meant, such as
+    Junk among ham, become items with a problem.
+    """
+    if spam is None or path == STDIN or not os.path.isdir(path) or is_maildir(Path(path)):
+        yield from read(path, advance)
+        return
+    with _translating(path):
+        root = Path(path)
+        files = list(message_files(root))
+        only_junk = spam and _is_whole_account([_folder_of(file, root) for file in files], names)
+        for file, item in _read_files(root, files, advance):
+            # A single message is named after its subject, which says nothing about where it was.
+            kind = names.kind(_folder_of(file if item.in_mbox else file.parent, root))
+            unmeant = _why_unmeant(kind, spam=spam, only_junk=only_junk)
+            yield item._replace(problem=item.problem or unmeant)
+
+
+def _folder_of(path: Path, root: Path) -> list[str]:
+    return folder_path(path.parts[len(root.parts) :])
+
+
+def _is_whole_account(folders: Sequence[list[str]], names: FolderNames) -> bool:
+    has_inbox = any(is_inbox([name]) for folder in folders for name in folder)
+    return has_inbox and any(names.kind(folder) != Place.ORDINARY for folder in folders)
+
+
+def _why_unmeant(kind: Place | None, *, spam: bool, only_junk: bool) -> str | None:
+    if kind in (None, Place.SENT):
+        return "in a Trash, Sent or Drafts folder"
+    if kind == Place.JUNK and not spam:
+        return "in a Junk folder; give that folder to --spam"
+    if kind == Place.ORDINARY and only_junk:
+        return "not in this account's Junk folder"
+    return None
+
+
+def message_files(
+    directory: Path, on_trouble: OnTrouble | None = None, confinement: Confinement = ANYWHERE, level: int = 0
+) -> Iterator[Path]:
+    """In name order. A Maildir's subfolders, such as .Junk, are other folders and are left out.
+
+    A subdirectory that cannot be read is given to `on_trouble`, or else raises.
+    """
+    if level == MOST_LEVELS:
+        raise too_deep(directory)
+    if is_maildir(directory):
+        yield from _maildir_files(directory, confinement)
+        return
+    for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
+        if _NO_MESSAGE.fullmatch(entry.name):
+            continue
+        try:
+            if entry.is_dir(follow_symlinks=False):
+                yield from message_files(directory / entry.name, on_trouble, confinement, level + 1)
+            elif entry.is_file():
+                yield directory / entry.name
+        except (OSError, FolderError) as error:
+            if on_trouble is None:
+                raise
+            on_trouble(error)
+
+
+def _maildir_files(maildir: Path, confinement: Confinement) -> list[Path]:
+    files = []
+    for directory in message_directories(maildir):
+        confinement.check(directory)
+        files += [directory / entry.name for entry in os.scandir(directory) if entry.is_file()]
+    return sorted((file for file in files if not file.name.startswith(".")), key=lambda file: file.name)
+
+
+@contextmanager
+def _translating(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise FolderError(f"{error.filename or path}: {error.strerror}") from error
 
 
-def is_maildir(path: Path) -> bool:
-    return (path / "cur").is_dir() or ((path / "new").is_dir() and (path / "tmp").is_dir())
-
-
-def message_files(folder: Path) -> Iterator[Path]:
-    """In name order. A Maildir's subfolders, such as .Junk, are other folders and are left out."""
-    if is_maildir(folder):
-        files = [
-            file for name in ("cur", "new") if (folder / name).is_dir() for file in (folder / name).iterdir()
-        ]
-        yield from sorted(
-            (file for file in files if not file.name.startswith(".")), key=lambda file: file.name
-        )
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith((".", "dovecot")) or entry.name.endswith(_INDEX_SUFFIXES):
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from message_files(folder / entry.name)
-        elif entry.is_file():
-            yield folder / entry.name
-
-
-def read_stream(file: io.BufferedReader, name: str) -> Iterator[Item]:
-    with unpacked(file, name) as stream:
-        start = stream.read(_CHUNK)
-        head = start.removeprefix(b"\xef\xbb\xbf").lstrip(b"\r\n")
-        if not head:
-            return
-        if not looks_like_mail(head):
-            raise NotMailError(
-                f"{name} is not mail: it starts with neither a header nor an mbox 'From ' line"
-            )
-        if not head.startswith(b"From ") or head[5:].lstrip().startswith(b":"):
-            yield Item(name, head + stream.read(limits.RAW_BYTES) if len(start) == _CHUNK else head)
-            return
-        messages = mbox.split(chain([head], iter(partial(stream.read, _CHUNK), b"")))
-        for number, (offset, raw) in enumerate(messages, 1):
-            yield Item(f"{name}:{number}", raw, in_mbox=True, offset=offset + len(start) - len(head))
-
-
-def _read_file(path: Path, advance: Callable[[int], object]) -> Iterator[Item]:
+def _read_file(path: Path, advance: Advance | None) -> Iterator[Item]:
     with path.open("rb") as file:
         done = 0
-        for item in read_stream(file, str(path)):
-            if file.seekable() and (position := file.tell()) > done:
+        for item in containers.read(file, str(path)):
+            if advance and file.seekable() and (position := file.tell()) > done:
                 advance(position - done)
                 done = position
             yield item
 
 
-def _read_folder(folder: Path, advance: Callable[[int], object]) -> Iterator[Item]:
-    found, strays = False, 0
-    for path in message_files(folder):
+def _read_files(
+    directory: Path, files: Iterable[Path], advance: Advance | None
+) -> Iterator[tuple[Path, Item]]:
+    found_mail = False
+    strays: list[NotMailError] = []
+    for path in files:
+        deleted = "deleted in the mail client" if DELETED in name_and_letters(path.name)[1] else None
         try:
             for item in _read_file(path, advance):
-                found = True
-                yield item
-        except NotMailError:
-            strays += 1
-            yield Item(str(path), b"", problem=NOT_MAIL)
+                found_mail = True
+                yield path, item._replace(problem=deleted) if deleted else item
+        except NotMailError as error:
+            if error.kind or not strays:  # one that we can give advice on is the most useful
+                strays = [error]
+            yield path, Item(str(path), b"", problem=str(error.kind or NOT_MAIL))
         except FileNotFoundError:
-            yield Item(str(path), b"", problem="moved while we were reading")
-    if strays and not found:
-        raise NotMailError(f"{folder} is not mail: none of the files in it is a message")
+            yield path, Item(str(path), b"", problem="moved while we were reading")
+    if strays and not found_mail:
+        if strays[0].kind:
+            raise strays[0]
+        raise NotMailError(f"{directory} is {NOT_MAIL}: none of the files in it is a message")

@@ -1,8 +1,6 @@
 """Turns the configured sources into accounts, and waits for them to change."""
 
-import glob
 import os
-import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -12,18 +10,15 @@ from spamd.config import Config, endpoints
 from spamd.config.settings import Source
 from spamd.config.users import canonical
 from spamd.errors import FolderError
-from spamd.mailboxes import files, maildir
-from spamd.mailboxes.accounts import Account
-from spamd.mailboxes.base import Folder, Place
+from spamd.mailboxes import files, maildir, patterns
+from spamd.mailboxes.base import Account, Folder, Place
+from spamd.mailboxes.confinement import ANYWHERE, Confinement, in_words
 from spamd.mailboxes.imap import ImapAccount
 from spamd.mailboxes.names import FolderNames
-from spamd.mailboxes.paths import is_maildir
 from spamd.mailboxes.watching import Watcher
 from spamd.model.lessons import OPERATOR
 
 Complain = Callable[[str, str], None]  # a source's name, and what is wrong with it
-
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 class Feed(ABC):
@@ -47,70 +42,68 @@ class Feed(ABC):
     def close(self) -> None:
         self._watcher.close()
 
-    def _owner(self, source: Source, default: str = OPERATOR) -> str:
-        return canonical(default if source.user is None else source.user, self.config.users)
-
 
 class _Labelled(Feed):
     """All ham: and spam: folders of one owner form one account, so moves between them are seen."""
 
     def accounts(self, sources: Sequence[Source], complain: Complain) -> Iterator[Account]:
-        dated: list[tuple[float, Folder]] = []
+        changed: dict[Folder, float] = {}
         for source in sources:
-            path, place = Path(source.ham or source.spam or ""), Place.HAM if source.ham else Place.SPAM
+            path = Path(source.ham or source.spam or "")
             try:
-                folder = (
-                    maildir.MaildirFolder(path, place)
-                    if is_maildir(path)
-                    else files.FileFolder(path, place, self._scans)
-                )
-                dated.append(
-                    (
-                        max(
-                            part.stat().st_mtime
-                            for part in [path, *(folder.watched if path.is_dir() else ())]
-                        ),
-                        folder,
-                    )
-                )
+                folder = self._folder(path, source)
+                directories = folder.watched if path.is_dir() else []
+                changed[folder] = max(part.stat().st_mtime for part in [path, *directories])
             except OSError as error:
                 complain(source.name, f"{path}: {error.strerror}")
         # The folder that changed last has the last word on a message that is in two.
-        owner = self._owner(self.sources[0])
-        yield Account(
-            f"labelled:{owner}",
-            owner,
-            [folder for _, folder in sorted(dated, key=lambda pair: pair[0])],
-            complete=False,
-        )
+        folders = sorted(changed, key=changed.__getitem__)
+        owner = owner_of(self.sources[0], self.config)
+        yield Account(f"labelled:{owner}", owner, folders, complete=False)
 
     def source_of(self, folder: str) -> str:
         return next(source.name for source in self.sources if folder in source.locations.values())
 
+    def _folder(self, path: Path, source: Source) -> Folder:
+        place = Place.HAM if source.ham else Place.SPAM
+        # The operator's own folder may be one of links, as mail search tools make them.
+        confinement = Confinement(path) if source.user else ANYWHERE
+        if maildir.is_maildir(path):
+            return maildir.MaildirFolder(path, place, confinement)
+        return files.FileFolder(path, place, self._scans, confinement)
+
 
 class _OnDisk(Feed):
+    """One maildir: or mbox: source, which wildcards may make many accounts."""
+
     def accounts(self, sources: Sequence[Source], complain: Complain) -> Iterator[Account]:
-        source = sources[0]
+        [source] = sources
         pattern = source.maildir or source.mbox or ""
-        roots, denied = expand(pattern)
-        if denied or not roots:
-            complain(
-                source.name,
-                f"{denied[0]}: Permission denied; see docs/learning.md"
-                if denied
-                else f"{pattern} matches nothing",
-            )
+        problems: list[str] = []
+        roots = patterns.expand(pattern, problems.append)
+        if not roots and not problems:
+            problems.append(f"{pattern} matches nothing")
+        for problem in problems:
+            complain(source.name, problem)
         for root in roots:
+            owner = owner_of(source, self.config, patterns.account_name(pattern, root))
             try:
-                if source.maildir:
-                    folders = maildir.account_folders(root, self._names)
-                else:
-                    folders = files.account_folders(root, self._names, self._scans)
+                account = self._account(source, root, owner, complain)
             except (OSError, FolderError) as error:
-                complain(source.name, str(error))
-                continue
-            owner = self._owner(source, account_name(pattern, root))
-            yield Account(str(root), owner, folders, filed_by_us=root == self.config.maildir)
+                complain(source.name, in_words(error))
+            else:
+                yield account
+
+    def _account(self, source: Source, root: Path, owner: str, complain: Complain) -> Account:
+        problems: list[str] = []
+        if source.maildir:
+            folders = maildir.account_folders(root, self._names, problems.append)
+        else:
+            folders = files.account_folders(root, self._names, self._scans, problems.append)
+        for problem in problems:
+            complain(source.name, problem)
+        account = _account(str(root), owner, folders)
+        return account._replace(complete=not problems, filed_by_us=root == self.config.maildir)
 
 
 class _Imap(Feed):
@@ -121,8 +114,8 @@ class _Imap(Feed):
         server = endpoints.parse(source.imap or "", endpoints.IMAP)
         self._connection = self._connection or ImapAccount(server, password(source), source.ca_file)
         # With Dovecot's master users, the login is user*master.
-        owner = self._owner(source, server.user.partition("*")[0])
-        yield Account(self._connection.name, owner, self._connection.folders(self._names))
+        owner = owner_of(source, self.config, server.user.partition("*")[0])
+        yield _account(self._connection.name, owner, self._connection.folders(self._names))
 
     def wait(self, seconds: float, folders: set[Path], stop: threading.Event) -> None:
         if not (self._connection and self._connection.idle(seconds, stop.is_set)):
@@ -132,6 +125,15 @@ class _Imap(Feed):
         if self._connection:
             self._connection.close()
         self._connection = None
+
+
+def _account(name: str, owner: str, folders: Sequence[Folder]) -> Account:
+    sent = [folder for folder in folders if folder.place == Place.SENT]
+    return Account(name, owner, [folder for folder in folders if folder.place != Place.SENT], sent=sent)
+
+
+def owner_of(source: Source, config: Config, account_name: str = OPERATOR) -> str:
+    return canonical(account_name if source.user is None else source.user, config.users)
 
 
 def followed(config: Config) -> list[Source]:
@@ -155,30 +157,6 @@ def feeds(config: Config) -> list[Feed]:
         else:
             found.append((_Imap if source.imap else _OnDisk)(config, [source]))
     return found + [_Labelled(config, sources) for sources in labelled.values()]
-
-
-def expand(pattern: str) -> tuple[list[Path], list[Path]]:
-    """The matches, and the directories on the way that we may not enter: glob hides those."""
-    if os.path.exists(pattern):
-        return [Path(pattern)], []
-    on_the_way = [Path(found) for parent in Path(pattern).parents for found in glob.glob(str(parent))]
-    denied = [path for path in on_the_way if path.is_dir() and not os.access(path, os.X_OK | os.R_OK)]
-    return sorted(map(Path, glob.glob(pattern))), denied
-
-
-def account_name(pattern: str, root: Path) -> str:
-    """From what the wildcards matched: example.org/ann gives ann@example.org."""
-    matched = [
-        part
-        for wanted, part in zip(Path(pattern).parts, root.parts, strict=True)
-        if wanted != part and _WILDCARD.search(wanted)
-    ]
-    if len(matched) > 1 and matched[-1] == root.name == "Maildir":
-        matched.pop()
-    if not matched:
-        return OPERATOR
-    *outer, user = matched
-    return f"{user}@{outer[-1]}" if outer and "." in outer[-1] and "@" not in user else user
 
 
 def password(source: Source) -> str:

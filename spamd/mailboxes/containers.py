@@ -1,0 +1,104 @@
+"""Finds the messages in one file, by its content: an mbox, MMDF, Apple's .emlx, or a single message.
+
+Raises NotMailError for anything else, saying what to do where we can tell what it is.
+"""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from spamd.errors import FolderError
+from spamd.mail import limits
+from spamd.mail.message import looks_like_mail
+from spamd.mailboxes import foreign, mbox
+from spamd.mailboxes.compression import unpacked
+
+NOT_MAIL = "not mail"
+
+_CHUNK = 256 * 1024
+_BLANK_START = re.compile(rb"(?:\xef\xbb\xbf)*(?:[ \t]*\r?\n)*(?:[ \t]+(?=From ))?")
+_FIRST_LINE_END = re.compile(rb"[\r\n]\r*\n?")
+_FROM_LINE = re.compile(rb"From (?![ \t]*:)")
+_EMLX_BYTE_COUNT = re.compile(rb"(\d{1,10}) *\r?\n")
+_EMLX_PROPERTIES = re.compile(rb'<\?xml [^\n]*\n(?:<!DOCTYPE plist[^\n]*\n)?<plist version="1.0">')
+_NAMED_MBOX = re.compile(r"\.(?:mbox|mbx)(?:\.\w{2,3})?$", re.IGNORECASE)
+
+
+class Item(NamedTuple):
+    origin: str
+    raw: bytes
+    in_mbox: bool = False
+    offset: int = 0
+    problem: str | None = None  # why it is to be skipped
+
+
+class NotMailError(FolderError):
+    def __init__(self, message: str, kind: foreign.Foreign | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind  # set if it may well hold mail
+
+
+def read(file: io.BufferedReader, name: str) -> Iterator[Item]:
+    with unpacked(file, name) as stream:
+        start = stream.read(_CHUNK)
+        if kind := foreign.recognise(start):
+            raise NotMailError(f"{name} is {kind}", kind)
+        chunks = _as_plain_lines(start, iter(partial(stream.read, _CHUNK), b""))
+        yield from _messages(next(chunks, b""), chunks, name)
+
+
+def _as_plain_lines(start: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+    """Undoes what an editor or a transfer in text mode does to a whole file."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        rest = codecs.iterencode(codecs.iterdecode(chain([start], rest), "utf-16", "replace"), "utf-8")
+        start = next(rest, b"")
+    chunks = chain([start], rest)
+    line_end = _FIRST_LINE_END.search(start)
+    if line_end and line_end[0] == b"\r\r\n":  # converted to CRLF twice
+        return (chunk.replace(b"\r", b"") for chunk in chunks)
+    if line_end and b"\n" not in line_end[0] and start.count(b"\r") > 2 * start.count(b"\n"):  # old Macs
+        return (chunk.replace(b"\r", b"\n") for chunk in chunks)
+    return chunks
+
+
+def _messages(start: bytes, rest: Iterator[bytes], name: str) -> Iterator[Item]:
+    blank = _BLANK_START.match(start)
+    head = start[blank.end() :] if blank else start
+    if not head.strip():
+        return
+    if head.startswith(mbox.MMDF_MARK):
+        yield from _numbered(mbox.split_mmdf(chain([head], rest)), name)
+    elif _FROM_LINE.match(head) and (looks_like_mail(head) or mbox.starts_with_postmark(head)):
+        yield from _numbered(mbox.split(chain([head], rest)), name)
+    elif (count := _EMLX_BYTE_COUNT.match(head)) and looks_like_mail(head[count.end() :]):
+        yield Item(name, _without_properties(_joined(head[count.end() :], rest), int(count[1])))
+    elif title := mbox.title_length(head):
+        yield from _numbered(mbox.split(chain([head[title:]], rest)), name)
+    elif not looks_like_mail(head):
+        raise NotMailError(f"{name} is {NOT_MAIL}: it starts with neither a header nor an mbox 'From ' line")
+    elif _NAMED_MBOX.search(name):  # it has lost its first From line
+        yield from _numbered(mbox.split(chain([head], rest)), name)
+    else:
+        yield Item(name, _joined(head, rest))
+
+
+def _numbered(messages: Iterable[tuple[int, bytes]], name: str) -> Iterator[Item]:
+    for number, (offset, raw) in enumerate(messages, 1):
+        yield Item(f"{name}:{number}", raw, in_mbox=True, offset=offset)
+
+
+def _joined(data: bytes, rest: Iterator[bytes]) -> bytes:
+    """As much of one message as is ever looked at."""
+    while len(data) < limits.RAW_BYTES and (chunk := next(rest, None)) is not None:
+        data += chunk
+    return data[: limits.RAW_BYTES]
+
+
+def _without_properties(data: bytes, byte_count: int) -> bytes:
+    """An .emlx ends with Apple Mail's notes. Its count is wrong once its line ends were converted."""
+    properties = [found.start() for found in _EMLX_PROPERTIES.finditer(data)]
+    return data[: properties[-1] if properties and len(data) < limits.RAW_BYTES else byte_count]
