@@ -31,7 +31,7 @@ def results(message: Extract, authserv_id: str | None) -> list[Result]:
     for name, value in message.headers:
         if name == "authentication-results":
             settled = {result.method for result in found}
-            found += [result for result in _parse(value, authserv_id) if result.method not in settled]
+            found += [result for result in parse(value, authserv_id) if result.method not in settled]
     return found
 
 
@@ -64,10 +64,11 @@ def author(message: Extract) -> str | None:
     return addresses[0][1].lower() if len(addresses) == 1 else None
 
 
-def _parse(header: str, authserv_id: str) -> list[Result]:
+def parse(header: str, authserv_id: str | None) -> list[Result]:
+    """The results in one header, if `authserv_id` wrote it. With None, whoever did."""
     server, *clauses = _FREE_TEXT.sub(_unless_a_name, header.lower()).split(";")
     # OpenDKIM can add "/" and the job id to its name, and a version number may follow.
-    if server.replace("/", " ").split()[:1] != [authserv_id]:
+    if authserv_id is not None and server.replace("/", " ").split()[:1] != [authserv_id]:
         return []
     found = []
     for clause in clauses:

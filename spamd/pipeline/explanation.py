@@ -1,16 +1,23 @@
-"""Why a message got its verdict."""
+"""Why a message got its verdict: as it is judged now, or as the journal recorded it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from spamd.evidence import signs, telling
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
 from spamd.evidence.naming import readable_words
+from spamd.mail.extract import Extract
+from spamd.pipeline import reasons as recording
+from spamd.pipeline import wording
 from spamd.pipeline.judge import Case, Judge, Judgement
+from spamd.pipeline.reasons import CLUES, SIGN, TOKEN, Reasons
+from spamd.pipeline.wording import PERSONAL, TellingWord, WeighedSign
 from spamd.policy.verdict import Verdict
 
-_CLUES = 15
+_TEXT_FIELDS = (Field.PAIRS.label, Field.WORDS.label)
 
 
 class Clue(NamedTuple):
@@ -21,29 +28,90 @@ class Clue(NamedTuple):
     spam: int
 
 
-class Explanation(NamedTuple):
+class _Unpacked(NamedTuple):
     verdict: Verdict
     shares: dict[str, float]  # they add up to the verdict's log-odds
     clues: list[Clue]  # strongest first
 
 
-def explain(judge: Judge, case: Case, judgement: Judgement, most_clues: int = _CLUES) -> Explanation:
+class Explanation(_Unpacked):
+    """Unpacks as three values. As with os.stat_result, the rest is reached by name."""
+
+    summary: str = ""  # two or three sentences
+    signs: Sequence[WeighedSign] = ()  # strongest first
+    words: Sequence[TellingWord] = ()  # of the subject and the text, strongest first
+
+
+def explain(judge: Judge, case: Case, judgement: Judgement, most_clues: int = CLUES) -> Explanation:
     """For the first recipient."""
-    verdict = judgement.decisions[0].verdict
+    reasons = recording.gather(judge, judgement, most_clues)
+    return _explanation(judgement.decisions[0].verdict, reasons, 0, case.extract, most_clues)
+
+
+def explain_recorded(recorded: bytes, extract: Extract | None, position: int = 0) -> Explanation:
+    """From an entry's reasons and extract, for the recipient at `position` in the envelope.
+
+    Raises StoreError if the record is damaged. Words that a later tokenizer reads differently are left out.
+    """
+    reasons = recording.restore(recorded)
+    own = reasons.recipients[position]
+    verdict = Verdict(own.label, own.probability, own.score, own.log_odds, reason=own.reason)
+    return _explanation(verdict, reasons, position, extract, CLUES)
+
+
+def _explanation(
+    verdict: Verdict, reasons: Reasons, position: int, extract: Extract | None, most_clues: int
+) -> Explanation:
+    spelled = readable_words(extract) if extract and reasons.tokens else {}
+    clues = _clues(reasons, spelled)
+    found = Explanation(verdict, _shares(verdict, reasons, position), clues[:most_clues])
+    found.signs = _signs(reasons)
+    found.words = _telling_words(clues, spelled)
+    found.summary = wording.summary(verdict, found.shares, found.signs, found.words, trained=reasons.trained)
+    return found
+
+
+def _shares(verdict: Verdict, reasons: Reasons, position: int) -> dict[str, float]:
     if verdict.log_odds is None:
-        return Explanation(verdict, {}, [])
-    shares, keys, contributions, counts = judge.scorer.breakdown(judgement.features, judgement.users[0])
+        return {}
+    shares = dict(reasons.shares)
+    if personal := reasons.recipients[position].personal_share:
+        shares[PERSONAL] = personal
     if verdict.reason:
         shares[verdict.reason] = verdict.log_odds - sum(shares.values())
-    words = readable_words(case.extract)
-    strongest = [at for at in np.argsort(-np.abs(contributions)) if keys[at] in words and contributions[at]]
-    clues = [
-        Clue(
-            words[int(keys[at])],
-            Field(keys[at] >> HASH_BITS).label,
-            float(contributions[at]),
-            *counts[at].tolist(),
-        )
-        for at in strongest[:most_clues]
+    return shares
+
+
+def _signs(reasons: Reasons) -> list[WeighedSign]:
+    weighed = [
+        WeighedSign(name, reasons.shares.get(SIGN + name, 0.0), signs.sentence(name))
+        for name in reasons.signs
     ]
-    return Explanation(verdict, shares, clues)
+    return sorted(weighed, key=lambda sign: -abs(sign.log_odds))
+
+
+def _clues(reasons: Reasons, spelled: dict[int, str]) -> list[Clue]:
+    clues = [
+        Clue(spelled[key], Field(key >> HASH_BITS).label, share, ham, spam)
+        for key, share, ham, spam in np.frombuffer(reasons.tokens, TOKEN).tolist()
+        if share and key in spelled
+    ]
+    return sorted(clues, key=lambda clue: (-abs(clue.log_odds), clue.text))
+
+
+def _telling_words(clues: list[Clue], spelled: dict[int, str]) -> list[TellingWord]:
+    if not clues:
+        return []
+    stop_words = telling.stop_words_for(spelled.values())
+    return [
+        TellingWord(word, clue.log_odds)
+        for clue in clues
+        if clue.field in _TEXT_FIELDS
+        and _bears_out(clue)
+        and (word := telling.quotable(clue.text, stop_words))
+    ]
+
+
+def _bears_out(clue: Clue) -> bool:
+    """Whether the word was ever met on the side that it speaks for."""
+    return (clue.spam if clue.log_odds > 0 else clue.ham) > 0

@@ -11,7 +11,7 @@ from spamd.config.settings import Users
 from spamd.evidence.features import Features, featurize
 from spamd.mail.authentication import proven_sender
 from spamd.mail.extract import Extract
-from spamd.model.scorer import Scorer
+from spamd.model.scorer import Assessment, Scorer
 from spamd.model.tables import Tables
 from spamd.pipeline.envelope import Envelope
 from spamd.policy.deciding import GTUBE, Facts, Recipient, decide
@@ -27,6 +27,7 @@ class Judgement(NamedTuple):
     features: Features
     users: list[int]  # for each recipient, whose personal layer was used
     decisions: list[Decision]  # for each recipient
+    assessments: list[Assessment]  # for each recipient
 
 
 class Judge:
@@ -47,7 +48,9 @@ class Judge:
                 decide(by_user[user], facts, self.config, self._recipient(address))
                 for user, address in zip(own_users, case.envelope.recipients, strict=True)
             ]
-            judgements.append(Judgement(own_features, own_users, decisions))
+            judgements.append(
+                Judgement(own_features, own_users, decisions, [by_user[user] for user in own_users])
+            )
         return judgements
 
     def _user(self, recipient: str) -> int:

@@ -28,9 +28,9 @@ def merged(message: Extract, authserv_id: str | None, wire: WireSigns) -> set[st
 
 
 def proves_author(checked: set[str], message: Extract) -> bool:
-    if _PROOFS.isdisjoint(checked) or "dmarc-fail" in checked:
-        return False
-    return authentication.author(message) is not None
+    is_vouched_for = not _PROOFS.isdisjoint(checked) and "dmarc-fail" not in checked
+    # A trusted forwarder's word stands even though forwarding has broken the author's own proof.
+    return (is_vouched_for or "arc-pass" in checked) and authentication.author(message) is not None
 
 
 def _reported(method: str, results: list[authentication.Result], message: Extract) -> set[str]:

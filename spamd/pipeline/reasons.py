@@ -1,0 +1,114 @@
+"""What weighed on a message when it was judged, small and cheap enough to keep for every message.
+
+It holds keys, not words: explanation.py finds those in the extract, when somebody asks.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from spamd.errors import StoreError
+from spamd.evidence import signs
+from spamd.evidence.fields import Field
+from spamd.evidence.hashing import HASH_BITS
+from spamd.model.personal import EVERYONE
+from spamd.model.scoring import PRIOR, Breakdown
+from spamd.pipeline.judge import Judge, Judgement
+
+SIGN = "sign "  # the name of a sign's share starts so
+CLUES = 15
+
+TOKEN = np.dtype([("key", "<u4"), ("share", "<f4"), ("ham", "<u4"), ("spam", "<u4")])
+
+# Besides the strongest clues, the text's most telling of each kind and side, for the sentences. Some
+# will turn out to be stop words.
+_SPARE_PAIRS, _SPARE_WORDS = 2, 12
+_FIELD_ENDS = np.array([Field.WORDS, Field.ROUTE, Field.SUBJECT_GRAMS], np.uint32) << HASH_BITS
+
+
+class ForRecipient(NamedTuple):
+    label: str
+    probability: float | None
+    score: float
+    log_odds: float | None
+    reason: str | None
+    personal_share: float
+
+
+class Reasons(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Part of the store's format: add fields only at the end, with a default."""
+
+    trained: bool
+    signs: tuple[str, ...]
+    shares: dict[str, float]  # they add up to the shared model's log-odds
+    tokens: bytes  # an array of TOKEN
+    recipients: list[ForRecipient]  # in the envelope's order
+
+
+_ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(Reasons)
+
+
+def record(judge: Judge, judgement: Judgement) -> bytes:
+    """For the journal."""
+    return _ENCODER.encode(gather(judge, judgement))
+
+
+def restore(recorded: bytes) -> Reasons:
+    try:
+        return _DECODER.decode(recorded)
+    except ValueError as error:
+        raise StoreError(f"the store is damaged: a message's reasons do not decode ({error})") from error
+
+
+def gather(judge: Judge, judgement: Judgement, most_clues: int = CLUES) -> Reasons:
+    features, trained = judgement.features, judgement.assessments[0].trained
+    if trained:
+        breakdown = judge.scorer.breakdown(features, EVERYONE)
+        shares, tokens = breakdown.shares, _telling_tokens(breakdown, most_clues).tobytes()
+    else:
+        priors = {SIGN + name: signs.prior(name) for name in features.signs}
+        shares, tokens = {PRIOR: signs.BASELINE, **priors}, b""
+    recipients = []
+    for decision, assessment in zip(judgement.decisions, judgement.assessments, strict=True):
+        verdict = decision.verdict
+        personal_share = assessment.log_odds - assessment.shared_log_odds if trained else 0.0
+        recipients.append(
+            ForRecipient(
+                verdict.label,
+                verdict.probability,
+                verdict.score,
+                verdict.log_odds,
+                verdict.reason,
+                personal_share,
+            )
+        )
+    return Reasons(trained, features.signs, shares, tokens, recipients)
+
+
+def _telling_tokens(breakdown: Breakdown, most_clues: int) -> NDArray[np.void]:
+    """Fragments are left out, since nobody could read them."""
+    pairs_end, words_end, readable_end = breakdown.keys.searchsorted(_FIELD_ENDS).tolist()
+    shares = breakdown.contributions
+    chosen = {
+        *_strongest(np.abs(shares[:readable_end]), most_clues),
+        *_at_both_ends(shares[:pairs_end].argsort(), _SPARE_PAIRS),
+        *_at_both_ends(shares[pairs_end:words_end].argsort() + pairs_end, _SPARE_WORDS),
+    }
+    places = np.fromiter(chosen, np.intp, len(chosen))
+    tokens = np.empty(len(places), TOKEN)
+    tokens["key"], tokens["share"] = breakdown.keys.take(places), shares.take(places)
+    tokens["ham"], tokens["spam"] = breakdown.counts.take(places, axis=0).T
+    return tokens
+
+
+def _strongest(values: NDArray[np.floating], most: int) -> list[int]:
+    if len(values) <= most:
+        return list(range(len(values)))
+    places: list[int] = values.argpartition(-most)[len(values) - most :].tolist()
+    return places
+
+
+def _at_both_ends(order: NDArray[np.intp], most: int) -> list[int]:
+    return [*order[:most].tolist(), *order[-most:].tolist()]
