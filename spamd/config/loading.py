@@ -10,6 +10,7 @@ from spamd.config.checks import problems
 from spamd.config.schema import KeyPath
 from spamd.config.settings import Config
 from spamd.config.spelling import SettingError
+from spamd.config.suggestions import NO_BREAK_SPACE, RETYPE_SPACES
 from spamd.errors import ConfigError
 
 SYSTEM_FILE = Path("/etc/spamd/spamd.yaml")
@@ -54,7 +55,9 @@ def _read_yaml(data: bytes, path: Path) -> tuple[yaml.Node | None, object]:
         return yaml.compose(data, yaml.SafeLoader), yaml.safe_load(data) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}:{line}: not valid YAML: {error.problem}{_yaml_remedy(error)}") from error
+        raise ConfigError(
+            f"{path}:{line}: not valid YAML: {error.problem}{_yaml_remedy(error, data)}"
+        ) from error
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise ConfigError(f"{path}:{line}: {error.reason}; save the file as UTF-8") from error
@@ -62,12 +65,17 @@ def _read_yaml(data: bytes, path: Path) -> tuple[yaml.Node | None, object]:
         raise ConfigError(f"{path}: not valid YAML: {error}") from error
 
 
-def _yaml_remedy(error: yaml.MarkedYAMLError) -> str:
-    if "\\t" in str(error.problem):
+def _yaml_remedy(error: yaml.MarkedYAMLError, data: bytes) -> str:
+    problem = f"{error.context} {error.problem}"
+    if "\\t" in problem:
         return "; indent with spaces, not tabs"
-    if "alias" in f"{error.context} {error.problem}" or "cannot start any token" in str(error.problem):
+    if "'`'" in problem:
+        return "; leave out the backticks that were copied with it"
+    if "alias" in problem or "cannot start any token" in problem:
         return "; put a value that starts with *, @ or % in quotes"
-    return ""
+    if NO_BREAK_SPACE.encode() in data:
+        return f"; {RETYPE_SPACES}"
+    return "; check the indentation, and that a space follows each key's colon"
 
 
 def _refuse_repeated_keys(node: yaml.Node | None, key: KeyPath, visited: set[int]) -> None:

@@ -32,6 +32,8 @@ Kind = Literal["calibrated", "multinomial", "bernoulli"]
 MAILDIR = "maildir:"
 DEFAULT_PREFIX = "X-Spam"
 LOOPBACK = ("127.0.0.0/8", "::1")
+# A client that greets with this name asks to be judged as a stranger, even from our own networks.
+DOCTOR_HELO = "spamd-doctor.invalid"
 
 _HOP_TIMEOUT = 80  # below the 100 s that Postfix waits for a before-queue filter
 _DOT_TIMEOUT = 10 * MINUTE  # RFC 5321, 4.5.3.2.6
@@ -237,7 +239,7 @@ class Dns(Section, frozen=True):
 
 class Journal(Section, frozen=True):
     keep: Annotated[Seconds, about("How long an entry is kept. `journal: off` keeps none")] = 30 * DAY
-    max_size: Annotated[Bytes, about("Past this size, the oldest entries go early")] = 2 * GB
+    max_size: Annotated[Bytes, about("Past about this size, the oldest entries go early")] = 4 * GB
 
 
 class Held(Section, frozen=True):

@@ -21,6 +21,7 @@ from spamd.config.values import Form
 
 _WORDS_FOR_OFF = {"off", "none", "never", "no", "false", "disabled"}
 _WORDS_FOR_ON = {"on", "yes", "true", "enabled"}
+_CURLY_QUOTES = "“”„‘’"
 _THIS_MACHINE = {"loopback", "localhost"}
 _BOUNDS = ("gt", "ge", "lt", "le", "min_length", "pattern")
 _DOMAIN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
@@ -81,7 +82,7 @@ class _Reader:
         if isinstance(written, str) and section.cls in _MAIN_KEY:
             written = {_MAIN_KEY[section.cls]: written}
         if not isinstance(written, dict):
-            raise SettingError(key, f"expected keys with values, such as {next(iter(shape.settings))}: ...")
+            raise SettingError(key, f"expected keys with values{_why_not_keys(written, shape)}")
         settings, values = shape.settings, {}
         for name, value in written.items():
             if name not in settings:
@@ -130,6 +131,8 @@ class _Reader:
             raise SettingError(key, str(error)) from None
 
     def _understood(self, text: str, shape: Shape, key: KeyPath) -> Any:
+        if text[0] in _CURLY_QUOTES and text[-1] in _CURLY_QUOTES:
+            raise ValueError(f"{text} is in curly quotes, which YAML takes as part of it; type plain ones")
         match shape.form:
             case Form.DURATION:
                 return units.parse_duration(text)
@@ -150,6 +153,12 @@ class _Reader:
         if key == ("deliver",) and text.startswith(MAILDIR):
             return MAILDIR + absolute(text.removeprefix(MAILDIR).strip() or "Maildir", self._folder)
         return text.lower() if shape.choices else text
+
+
+def _why_not_keys(written: Any, section: Shape) -> str:
+    if isinstance(written, str) and (name := re.match(r"(\w+)\s*[:=]", written)):
+        return f"; write a colon and a plain space after {name[1]!r}"
+    return f", such as {next(iter(section.settings))}: ..."
 
 
 def _is_one_of(written: Any, switch: bool, words: set[str]) -> bool:

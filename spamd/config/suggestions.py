@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from spamd.config import schema
 from spamd.config.schema import Shape
 
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+RETYPE_SPACES = "the file has no-break spaces, as text copied from a web page does; type plain ones"
+
 _BLOCK = "senders are blocked with 'spamd block SENDER', not in this file"
 _ALLOW = "use allow_senders, or 'spamd allow SENDER'"
 _SPAM = "use thresholds.spam, a probability such as 0.9"
@@ -36,6 +39,10 @@ def closest(word: str, choices: list[str]) -> str:
 
 
 def for_key(name: str, known: list[str]) -> str:
+    if NO_BREAK_SPACE in name:
+        return RETYPE_SPACES
+    if ":" in name:
+        return "put a space after the colon"
     word = name.lower().replace("-", "_")
     for foreign, remedy in _BY_WORD.items():
         if foreign in word:
