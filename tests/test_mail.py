@@ -42,7 +42,7 @@ def multipart(kind, *parts, end=b"--b--\n"):
         (multipart(b"mixed", b"\none", b"\ntwo", end=b""), "one two"),
         (multipart(b"mixed", b"\n--b2\none"), "--b2 one"),
         (multipart(b"alternative", b"\nharmless", b"Content-Type: text/html\n\n<b>shown"), "shown"),
-        (multipart(b"mixed", b"Content-Type: message/rfc822\n\nSubject: x\n\ninner"), "inner"),
+        (multipart(b"mixed", b"Content-Type: message/rfc822\n\nSubject: x\n\ninner"), "x inner"),
         (b"Content-Type: multipart/mixed; boundary=never\n\ntext", "text"),
         (b"Content-Type: multipart/mixed; boundary*0=a; boundary*1=b\n\n--ab\n\ntext\n--ab--", "text"),
         (b"Content-Type: nonsense\n\ntext", "text"),

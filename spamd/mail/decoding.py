@@ -1,56 +1,78 @@
-"""Charsets, transfer encodings, encoded words and header parameters. Never raises on bad input."""
+"""Transfer encodings, encoded words and header parameters. Never raises on bad input."""
 
 import binascii
 import re
-from collections.abc import Mapping
-from email.errors import HeaderParseError
-from email.header import decode_header
+import string
+from collections.abc import Callable, Iterator, Mapping
 from email.utils import decode_params, unquote
-from functools import lru_cache
-
-import webencodings
+from functools import cache, lru_cache
+from itertools import groupby
+from operator import itemgetter
 
 _PARAMETER = re.compile(
-    r"""(?<![\w*-])([\w*-]+)\s*=\s*("[^"]*"|[^;\s"]+(?: +[^;\s"=(]+(?=\s|;|$))*|"[^;]*)"""
+    r"""(?<![\w*-]) ([\w*-]++) \s*+ = \s*+
+    ( "[^"]*+"                                      # quoted
+    | [^;\s"]++ (?: [ ]++ [^;\s"=(]++ (?=\s|;|$) )*  # bare, perhaps with spaces that should be quoted
+    | "[^;]*                                        # a quote that is never closed
+    )""",
+    re.VERBOSE,
 )
 _MEDIA_TYPE = re.compile(r"(?<![\w.+-])[\w.+-]++/[\w.+-]+")
-_NOT_BASE64 = bytes(b for b in range(256) if not re.match(rb"[A-Za-z0-9+/=]", bytes([b])))
-_BASE64_RUN = re.compile(rb"[^=]{2,}")
+# RFC 2047. RFC 2231 allows a language after the charset and a star.
+_ENCODED_WORD = re.compile(rb"=\?([^?*\s]{0,40})(?:\*[\w-]{0,20})?\?([bBqQ])\?([^?]*+)\?=")
+_CHARSET_CHANGES = 16  # in one header; honest ones have a few
+_LABEL_CHARS = 40
+
+_BASE64 = (string.ascii_letters + string.digits + "+/=").encode()
+_NOT_BASE64 = bytes(byte for byte in range(256) if byte not in _BASE64)
+_PADDED_RUNS = 10_000
 
 
-def to_text(data: bytes, charset: str | None = None) -> str:
-    """Decode as a browser would: by the label's web meaning, and UTF-8 without one."""
-    text: str = webencodings.decode(data, _encoding(charset or ""), errors="replace")[0]
-    return text
+def to_text(data: bytes, *charsets: str) -> str:
+    return _decoder()(data, charsets)
 
 
-@lru_cache(maxsize=256)
-def _encoding(label: str) -> webencodings.Encoding:
-    return webencodings.lookup(label) or webencodings.UTF8
+@cache
+def _decoder() -> Callable[[bytes, tuple[str, ...]], str]:
+    from spamd.mail.charsets import decode  # slow to import, and most commands read no mail
+
+    return decode
 
 
-def _one_line(text: str) -> str:
+def header_text(value: bytes, body_charset: str = "") -> str:
+    """A header's value as one line of text. Raw bytes are UTF-8, or else in the charset of the body."""
+    if value.isascii() and b"=?" not in value:
+        return " ".join(value.decode().split())
+    # Senders cut a text into encoded words anywhere, even inside a character.
+    runs = [
+        (charset, b"".join(data for _, data in pieces))
+        for charset, pieces in groupby(_header_pieces(value), key=itemgetter(0))
+    ]
+    if len(runs) > _CHARSET_CHANGES:
+        runs[_CHARSET_CHANGES:] = [(None, b"".join(data for _, data in runs[_CHARSET_CHANGES:]))]
+    text = "".join(
+        to_text(data, "utf-8", body_charset or "latin-1") if charset is None else to_text(data, charset)
+        for charset, data in runs
+    )
     return " ".join(text.split())
 
 
-def header_text(value: bytes) -> str:
-    """A header's value as one line of text, with its encoded words decoded."""
-    if b"=?" not in value:
-        return _one_line(value.decode(errors="replace"))
-    try:
-        # Latin-1 carries raw 8-bit bytes through decode_header unchanged.
-        pieces = decode_header(b" ".join(value.split()).decode("latin-1"))
-    except HeaderParseError:
-        return _one_line(value.decode(errors="replace"))
-    text = "".join(
-        to_text(piece.encode("latin-1") if isinstance(piece, str) else piece, _label(charset))
-        for piece, charset in pieces
-    )
-    return _one_line(text)
+def _header_pieces(value: bytes) -> Iterator[tuple[str | None, bytes]]:
+    """Each encoded word's charset and bytes, and what stands between them, which has no charset."""
+    position = 0
+    for word in _ENCODED_WORD.finditer(value):
+        if (between := value[position : word.start()]).strip():
+            yield None, between
+        charset, encoding, data = word.groups()
+        is_base64 = encoding in b"bB"
+        yield label(charset), from_base64(data) if is_base64 else binascii.a2b_qp(data, header=True)
+        position = word.end()
+    if position < len(value):
+        yield None, value[position:]
 
 
-def _label(charset: str | None) -> str | None:
-    return charset and charset.partition("*")[0]  # RFC 2231 allows a language after the star
+def label(charset: bytes) -> str:
+    return charset[:_LABEL_CHARS].decode("ascii", "ignore").lower()
 
 
 @lru_cache(maxsize=256)
@@ -62,15 +84,17 @@ def media_type(value: bytes) -> str | None:
 @lru_cache(maxsize=256)
 def parameters(value: bytes) -> Mapping[str, bytes]:
     """A structured header's parameters, with RFC 2231 pieces joined and turned into UTF-8."""
-    pairs = _PARAMETER.findall(value.decode("latin-1"))
+    # Latin-1 carries raw 8-bit bytes through the standard library's functions unchanged.
+    pairs = [(name.lower(), text) for name, text in _PARAMETER.findall(value.decode("latin-1"))]
     try:
-        decoded = decode_params([("", ""), *((name.lower(), text) for name, text in pairs)])[1:]
+        _, *joined = decode_params([("the value before the parameters", ""), *pairs])
     except (TypeError, ValueError):  # numbered and unnumbered pieces of one parameter
-        decoded = [(name.lower(), text) for name, text in pairs]
+        joined = list(pairs)
     found: dict[str, bytes] = {}
-    for name, text in decoded:
+    for name, text in joined:
         if isinstance(text, tuple):
-            data = to_text(unquote(text[2]).encode("latin-1"), text[0]).encode()
+            charset, _language, quoted = text
+            data = to_text(unquote(quoted).encode("latin-1"), (charset or "")[:_LABEL_CHARS]).encode()
         else:
             data = unquote(text).strip('\\"').encode("latin-1")
         found.setdefault(name, data)
@@ -82,7 +106,16 @@ def transfer_decode(body: bytes, encoding: bytes) -> bytes:
     if b"quoted-printable" in encoding:
         return binascii.a2b_qp(body)
     if b"base64" in encoding:
-        # Clients skip foreign characters and go on decoding after padding.
-        runs = _BASE64_RUN.findall(body.translate(None, _NOT_BASE64))
-        return b"".join(binascii.a2b_base64(run[: len(run) - (len(run) % 4 == 1)] + b"==") for run in runs)
+        return from_base64(body)
     return body
+
+
+def from_base64(encoded: bytes) -> bytes:
+    """As clients do it: foreign characters are skipped, and decoding goes on after padding."""
+    *runs, rest = encoded.translate(None, _NOT_BASE64).split(b"=", _PADDED_RUNS)
+    return b"".join(_from_base64_run(run) for run in (*runs, rest.replace(b"=", b"")) if run)
+
+
+def _from_base64_run(run: bytes) -> bytes:
+    ends_in_less_than_a_byte = len(run) % 4 == 1
+    return binascii.a2b_base64((run[:-1] if ends_in_less_than_a_byte else run) + b"==")

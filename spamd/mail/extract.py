@@ -1,18 +1,26 @@
 """The bounded, decoded view of a message. The ledger stores it, and all features come from it."""
 
-import re
 from enum import StrEnum
+from importlib import import_module
 
 import msgspec
 
-from spamd.mail import html, limits
+from spamd.mail import limits
 from spamd.mail.boundary import without_foreign_results
+from spamd.mail.content import both_ends, has_split_words
 from spamd.mail.decoding import header_text
+from spamd.mail.images import Image
+from spamd.mail.links import destinations
 from spamd.mail.message import Entity
-from spamd.mail.mime import leaves
+from spamd.mail.mime import Part, leaves
+from spamd.mail.notes import Note
+from spamd.mail.parts import PartReader
 from spamd.mail.trace import sent_headers
 
-_URL = re.compile(r"""://[^\s<>"']{1,197}""")
+__all__ = ["Depth", "Extract", "Image", "extract", "preload"]
+
+_TYPE_CHARS, _FILENAME_CHARS = 80, 200
+_CUT_SHORT_BYTES = limits.BODY_BYTES - 1024  # line ends are trimmed after the cut
 
 
 class Depth(StrEnum):
@@ -21,16 +29,6 @@ class Depth(StrEnum):
     WHOLE = "whole text"
     PLAIN = "headers and plain text"
     HEADERS = "headers"
-
-
-class Image(msgspec.Struct, frozen=True, array_like=True):
-    """A picture that the message carries. Part of the store's format, like Extract."""
-
-    kind: str  # by its content: png, jpeg, gif, webp and so on, or "unknown"
-    width: int  # in pixels; 0 if the file does not say
-    height: int
-    size: int  # in bytes
-    digest: str  # equal for equal files
 
 
 class Extract(msgspec.Struct, frozen=True, array_like=True):
@@ -50,46 +48,69 @@ class Extract(msgspec.Struct, frozen=True, array_like=True):
     remote_images: list[str] = []  # those targets in `links` that are pictures, not places to go
 
 
+def preload() -> None:
+    """Import what is otherwise imported at first use. For a daemon, before its sandboxes fork."""
+    for module in ("spamd.mail.charsets", "spamd.mail.pdf", "imagesize"):
+        import_module(module)
+
+
 def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
-    parts = [] if depth == Depth.HEADERS else leaves(message)
-    texts: list[str] = []
-    links: list[tuple[str, str]] = []
-    tags: set[str] = set()
-    hidden = 0
-    room, tags_left = limits.TEXT_CHARS, 2 * limits.HTML_TAGS
-    for part in parts:
-        wanted = part.shown if depth == Depth.WHOLE else part.media_type == "text/plain"
-        if not wanted or room <= 0:
-            continue
-        text = part.text()
-        if part.media_type == "text/html" and tags_left > 0:
-            tags_left -= text.count("<")
-            page = html.render(text)
-            text = page.text
-            links += page.links
-            tags |= page.tags
-            hidden += page.hidden
-        texts.append(_squeeze(text, room))
-        room -= len(texts[-1])
-    text = " ".join(filter(None, texts))
-    links += [(target, "") for target in _URL.findall(text)]
+    notes: set[Note] = set()
+    parts = _parts(message, depth, notes)
+    reader = _read(parts, depth)
+    content = reader.content
+    charset = next((part.charset for part in parts if part.charset), "")
+    subject = header_text(message.get(b"subject"), charset)
+    sender = header_text(message.get(b"from"), charset)
+
+    links, redirectors, link_notes = destinations(dict.fromkeys(content.links))
+    pictures = _remote_images(content.remote_images, links)
+    notes |= content.notes | link_notes
+    if has_split_words(f"{subject} {sender}"):
+        notes.add(Note.INVISIBLE_CHARACTERS)
+    is_text_out_of_reach = len(message.body) > _CUT_SHORT_BYTES and not content.text
+    if depth != Depth.WHOLE or len(message.fields) >= limits.HEADER_FIELDS or is_text_out_of_reach:
+        notes.add(Note.LIMIT_REACHED)
+
     return Extract(
-        subject=header_text(message.get(b"subject")),
-        sender=header_text(message.get(b"from")),
+        subject=subject,
+        sender=sender,
         headers=sent_headers(without_foreign_results(message.fields)),
-        text=text,
-        links=links[: limits.LINKS],
-        parts=[(part.media_type[:80], part.filename[:200], part.charset[:40]) for part in parts],
-        tags=sorted(tags)[:100],
-        hidden=hidden,
+        text=both_ends(content.text, limits.TEXT_CHARS),
+        links=links + [(target, "") for target in pictures],
+        parts=[
+            (part.media_type[:_TYPE_CHARS], both_ends(part.filename, _FILENAME_CHARS), part.charset)
+            for part in parts
+        ],
+        tags=sorted(content.tags)[: limits.TAG_NAMES],
+        hidden=content.hidden,
+        notes=sorted(note.value for note in notes),
+        images=reader.images,
+        redirectors=redirectors,
+        remote_images=pictures,
     )
 
 
-def _squeeze(text: str, room: int) -> str:
-    """Collapse white space first, so that blank lines cannot push words out. Keeps both ends."""
-    most = room // 4  # words at each end: enough to fill it, and a bound on the work
-    words = text.split(None, 2 * most)
-    if len(words) > 2 * most:
-        words[most:] = text.rsplit(None, most)[1:]
-    text = " ".join(words)
-    return text if len(text) <= room else text[: room // 2] + text[len(text) - room // 2 :]
+def _parts(message: Entity, depth: Depth, notes: set[Note]) -> list[Part]:
+    if depth == Depth.HEADERS:
+        return []
+    if depth == Depth.PLAIN:
+        message = message._replace(body=message.body[: limits.PLAIN_BYTES])
+    return leaves(message, notes)
+
+
+def _read(parts: list[Part], depth: Depth) -> PartReader:
+    reader = PartReader(cheaply=depth != Depth.WHOLE)
+    for part in parts:
+        reader.read(part)
+    if not reader.content.text:  # a client may fall back on a poorer alternative, or its user may
+        for part in parts:
+            if not part.shown:
+                reader.read(part._replace(shown=True, subject=""))
+    return reader
+
+
+def _remote_images(sources: list[str], links: list[tuple[str, str]]) -> list[str]:
+    """They take the room that links leave."""
+    targets = {target for target, _ in links}
+    return [source for source in dict.fromkeys(sources) if source not in targets][: limits.LINKS - len(links)]

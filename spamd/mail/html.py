@@ -1,81 +1,145 @@
-"""HTML to the text a reader sees, and the links in it."""
+"""HTML and SVG to the text a reader sees, and the links in it."""
 
 import re
-from functools import lru_cache
-from typing import NamedTuple
+from html import unescape
+from itertools import islice
+from urllib.parse import unquote
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from spamd.mail import limits
+from spamd.mail import limits, markup, scripts
+from spamd.mail.content import Content, both_ends, without_invisible
+from spamd.mail.decoding import from_base64
+from spamd.mail.links import absolute, written_in
+from spamd.mail.notes import Note
 from spamd.mail.visibility import remove_hidden
 
-# HTML5 parsers clone unclosed formatting elements into every later block, and merge repeated html and
-# body tags, at quadratic cost. They copy an option into selectedcontent, at exponential cost.
-# Under other names all these are ordinary inline elements.
-_FORMATTING = frozenset(
-    "a b big code em font i nobr s small strike strong tt u html body selectedcontent".split()
-)
-_BLOCKS = frozenset(
-    "td th tr br p div li h1 h2 h3 h4 h5 h6 hr dd dt table center blockquote pre option section article "
-    "header footer button".split()
-)
-_TAG = re.compile(r"(</?[a-zA-Z][a-zA-Z0-9:-]{0,30})")
-# Empty comments and tags are free to a sender, so they must not use up the allowance of tags.
-_FILLER = re.compile(r"<!--[^<>]*-->|<(\w{1,8})></\1>")
-_INLINE_DATA = re.compile(r"data:[\w/+.-]{0,40};base64,[\w+/=\r\n]*")
-# The parser's time is quadratic in a tag's attributes. This ends a tag, whatever quote is open.
-_END_OF_ANY_TAG = ">\"'>"
-_LONGEST_TAG = 8192
+_NEVER_SHOWN = ["script", "style", "title", "template"]
+_LINKS = "x-a[href],svg x-a,area[href],form[action],iframe[src],embed[src]"
+_TARGET_ATTRIBUTES = ("href", "xlink:href", "action", "src")
+_HANDLERS = ("onload", "onerror", "onbegin", "onclick")
+_WITH_HANDLER = ",".join(f"[{name}]" for name in _HANDLERS)
+_REFRESH_TARGET = re.compile(r"""url\s{0,9}=[\s'"]{0,9}([^'"]+)""", re.IGNORECASE)
+
+_INLINE_DATA = re.compile(r"data:([\w/+.-]{0,40})(?:;charset=[\w-]{1,20})?;base64,([A-Za-z0-9+/=%\r\n]*)")
+_DATA_THAT_IS_READ = ("text/html", "text/javascript", "application/javascript", "application/ecmascript")
+_UNSHOWN_ELEMENT = re.compile(r"<(style|script)\b.*?(?:</\1|\Z)|<!--.*?(?:--(?=>)|\Z)", re.I | re.DOTALL)
+_BLOCK_TAG = re.compile(rf"</?(?:{'|'.join(sorted(markup.BLOCKS))})\b[^<>]*+>", re.IGNORECASE)
+_ANY_TAG = re.compile(r"<[a-zA-Z/!?][^<>]*+>")
+_ADDRESS_IN_BRACKETS = re.compile(r"<(https?://[^<>]*+)>")
+_HREF = re.compile(r"""href\s{0,9}=[\s"']{0,9}([^\s"'<>]+)""", re.IGNORECASE)
+_OVERLONG_NUMBER = re.compile(r"&#\d{100,}")  # Python refuses to convert a long one
 
 
-class Page(NamedTuple):
-    text: str
-    links: list[tuple[str, str]]
-    tags: set[str]
-    hidden: int
+class Renderer:
+    """Reads one message's pages, which share an allowance of tags and characters."""
+
+    def __init__(self) -> None:
+        self._tags_left = limits.HTML_TAGS
+        self._chars_left = limits.HTML_CHARS
+        self._script_chars_left = limits.SCRIPT_CHARS
+
+    def render(self, source: str, *, in_browser: bool = False, layer: int = 0) -> Content:
+        """An attachment opens `in_browser`, where scripts run; a mail client ignores them."""
+        content = Content()
+        source, embedded = _take_inline_data(source, content)
+        head, rest = markup.cut(source, min(self._tags_left, limits.PAGE_TAGS), self._chars_left)
+        self._tags_left -= head.count("<")
+        self._chars_left -= len(head)
+        document, content.tags = markup.parse(head)
+
+        if "input" in content.tags and document.css_first("input[type=password i]"):
+            content.notes.add(Note.PASSWORD_FIELD)
+        script = _note_what_is_active(document, content) if in_browser else ""
+        # What is not parsed, and a script, may bring hidden text into view.
+        if not rest and not script:
+            content.hidden = remove_hidden(document, content.tags)
+        document.strip_tags([name for name in _NEVER_SHOWN if name in content.tags])
+        _add_links(document, content)
+        content.text = markup.text(document.body) if document.body else ""
+
+        if rest:
+            content.add(without_tags(rest))
+            content.notes.add(Note.LIMIT_REACHED)
+        if in_browser and layer < limits.SCRIPT_LAYERS:
+            self._add_what_scripts_hold(script, embedded, content, layer + 1)
+        return content
+
+    def _add_what_scripts_hold(self, source: str, embedded: list[str], content: Content, layer: int) -> None:
+        source = source[: self._script_chars_left]
+        self._script_chars_left -= len(source)
+        script = scripts.inspect(source)
+        if script.redirects:
+            content.notes.add(Note.ATTACHMENT_REDIRECTS)
+            content.links += written_in(script.source)
+        for decoded in (*script.decoded, *embedded)[: limits.SCRIPT_LAYERS]:
+            content.notes.add(Note.ENCODED_SCRIPT)
+            if decoded.lstrip().startswith("<"):
+                content.add(self.render(decoded[: limits.SCRIPT_CHARS], in_browser=True, layer=layer))
+                continue
+            content.links += written_in(decoded)
+            if layer < limits.SCRIPT_LAYERS:
+                self._add_what_scripts_hold(decoded, [], content, layer + 1)
 
 
-def render(source: str) -> Page:
-    if len(source) > _LONGEST_TAG:
-        source = _with_short_tags(_INLINE_DATA.sub("data:", source))
-    if source.count("<") > limits.HTML_TAGS:
-        source = "<".join(_FILLER.sub("", source).split("<", limits.HTML_TAGS)[: limits.HTML_TAGS])
-    pieces = _TAG.split(source)
-    tags = {tag.lower().lstrip("</") for tag in set(pieces[1::2])}
-    pieces[1::2] = map(_prepared, pieces[1::2])
-    document = LexborHTMLParser("".join(pieces))
-    hidden = remove_hidden(document)
-    document.strip_tags(["script", "style", "title", "template"])
-    links = []
-    for node in document.css("x-a[href],area[href],form[action],img[src]")[: limits.LINKS]:
-        get = node.attributes.get
-        target = get("href") or get("action") or get("src") or ""
-        if target and not target.startswith("data:"):
-            links.append(
-                (
-                    target[: limits.LINK_CHARS],
-                    node.text().replace(_END_OF_ANY_TAG, "").strip()[: limits.LINK_CHARS],
-                )
-            )
-    return Page(
-        document.body.text().replace(_END_OF_ANY_TAG, "") if document.body else "", links, tags, hidden
-    )
+def without_tags(source: str) -> Content:
+    """A rough reading in linear time, for what is not to be parsed. It takes hidden text for visible."""
+    source = _ADDRESS_IN_BRACKETS.sub(r" \1 ", _UNSHOWN_ELEMENT.sub("<!", source) + ">")
+    targets = [found[1] for found in islice(_HREF.finditer(source), limits.LINKS)]
+    text = _ANY_TAG.sub("", _BLOCK_TAG.sub(" ", source)).removesuffix(">")
+    return Content(_unescaped(text), [(absolute(_unescaped(target)), "") for target in targets])
 
 
-def _with_short_tags(source: str) -> str:
-    pieces, start = [], 0
-    while len(source) - start > _LONGEST_TAG:
-        next_tag = source.rfind("<", start + _LONGEST_TAG // 2, start + _LONGEST_TAG)
-        cut = next_tag if next_tag > 0 else start + _LONGEST_TAG
-        pieces.append(source[start:cut])
-        start = cut
-    return _END_OF_ANY_TAG.join([*pieces, source[start:]])
+def _unescaped(text: str) -> str:
+    if len(text) > limits.PLAIN_BYTES:  # `unescape` makes a Python call for each ampersand
+        text = " ".join(text.split(None, limits.PLAIN_BYTES))
+        text = both_ends(text, limits.PLAIN_BYTES)
+    return unescape(_OVERLONG_NUMBER.sub("& ", text))
 
 
-@lru_cache(maxsize=1024)
-def _prepared(tag: str) -> str:
-    """The start of a tag, renamed if it formats, and set apart from the text before if it is a block."""
-    name = tag.lstrip("</").lower()
-    if name in _FORMATTING:
-        return f"{tag[: -len(name)]}x-{name}"
-    return " " + tag if name in _BLOCKS else tag
+def _take_inline_data(source: str, content: Content) -> tuple[str, list[str]]:
+    """The source without its data: URLs, and the pages and scripts among them. Pictures go to `content`."""
+    if ";base64," not in source:
+        return source, []
+    embedded = []
+    for found in islice(_INLINE_DATA.finditer(source), limits.IMAGES):
+        kind, encoded = found.groups()
+        data = from_base64(unquote(encoded[: limits.HTML_CHARS]).encode())
+        if kind in _DATA_THAT_IS_READ:
+            embedded.append(data.decode(errors="replace"))
+        elif kind.startswith("image/"):
+            content.inline_images.append(data)
+    return _INLINE_DATA.sub("data:", source), embedded
+
+
+def _note_what_is_active(document: LexborHTMLParser, content: Content) -> str:
+    """Notes the forms, scripts and redirects of an attached page. Returns all its script."""
+    if "form" in content.tags or Note.PASSWORD_FIELD in content.notes:
+        content.notes.add(Note.ATTACHMENT_WITH_FORM)
+    for node in document.css("meta[http-equiv=refresh i][content]")[:1]:
+        if found := _REFRESH_TARGET.search(node.attributes["content"] or ""):
+            content.notes.add(Note.ATTACHMENT_REDIRECTS)
+            content.links.append((absolute(found[1]), ""))
+    pieces = [markup.text(node, deep=False) for node in document.tags("script")]
+    for node in document.css(_WITH_HANDLER):
+        pieces += filter(None, map(node.attributes.get, _HANDLERS))
+    if pieces:
+        content.notes.add(Note.ATTACHMENT_WITH_SCRIPT)
+    return "\n".join(pieces)
+
+
+def _add_links(document: LexborHTMLParser, content: Content) -> None:
+    base_node = document.css_first("base[href]") if "base" in content.tags else None
+    base = _target(base_node) if base_node else ""
+    for node in document.css(_LINKS)[: limits.LINKS]:
+        if target := _target(node, base):
+            shown = without_invisible(markup.text(node).strip()[: limits.WRAPPED_LINK_CHARS])
+            content.links.append((target, shown[: limits.LINK_CHARS]))
+    if "img" in content.tags:
+        sources = (_target(node, base) for node in document.tags("img")[: limits.LINKS])
+        content.remote_images += [source[: limits.LINK_CHARS] for source in sources if source]
+
+
+def _target(node: LexborNode, base: str = "") -> str:
+    target = next(filter(None, map(node.attributes.get, _TARGET_ATTRIBUTES)), "")
+    return absolute(target, base) if target and not target.startswith("data:") else ""

@@ -10,7 +10,25 @@ RAW_BYTES = 2 * (HEADER_BYTES + BODY_BYTES)
 
 PARTS = 100
 NESTING = 16
-HTML_TAGS = 6000
 TEXT_CHARS = 16 * 1024
 LINKS = 100
 LINK_CHARS = 200
+WRAPPED_LINK_CHARS = 4096  # searched for the address that a link leads on to
+REDIRECTS = 5
+IMAGES = 20
+
+# For all of a message's HTML and SVG together. What lies beyond is read with its tags taken out.
+HTML_TAGS = 12_000
+HTML_CHARS = 1024 * 1024
+PAGE_TAGS = 6000  # for one part, since the parser's time is quadratic in a page's depth
+TAG_NAMES = 100
+STYLE_RULES = 2000
+SCRIPT_CHARS = 256 * 1024
+SCRIPT_LAYERS = 3
+
+PDFS = 2
+PDF_PAGES = 3
+ATTACHMENT_CHARS = 2500  # of each one's text, so that it leaves the message's own words in view
+
+# What is left to read of a body that was too costly to read whole.
+PLAIN_BYTES = 128 * 1024

@@ -4,91 +4,136 @@ The standard library's parser has no bound on parts or depth and reads line by l
 this one cuts at boundaries with bytes.find. It never fails: what it cannot split is plain text.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from spamd.mail import limits
-from spamd.mail.decoding import header_text, media_type, parameters, to_text, transfer_decode
+from spamd.mail.decoding import header_text, label, media_type, parameters, transfer_decode
 from spamd.mail.message import Entity, split
+from spamd.mail.notes import Note
 
-_EMBEDDED = ("message/rfc822", "message/global")
+_MESSAGE_TYPES = ("message/rfc822", "message/global")
+_BODY_TYPES = ("text/plain", "text/html")
+_AFTER_BOUNDARY = re.compile(rb"(?P<closing>--)?[ \t]*+(?:\n|\Z)")
 
 
 class Part(NamedTuple):
     media_type: str
     filename: str
-    charset: str
+    options: Mapping[str, bytes]  # the parameters of its Content-Type
     entity: Entity
-    shown: bool
+    is_attachment: bool
+    shown: bool = True  # not if a client prefers another alternative
+    subject: str = ""  # of the attached message that begins with this part
 
-    def text(self) -> str:
-        return to_text(_content(self.entity), self.charset)
+    @property
+    def charset(self) -> str:
+        return label(self.options.get("charset", b""))
+
+    def content(self) -> bytes:
+        return _content(self.entity)
 
 
-def leaves(message: Entity) -> list[Part]:
-    """The parts that hold content, in order. Of alternatives, only the preferred one is shown."""
-    return _Walk().visit(message, "text/plain", 0)
+def leaves(message: Entity, notes: set[Note]) -> list[Part]:
+    """The parts that hold content, in order. Adds to `notes` what it meets on the way."""
+    return _Walk(notes).visit(message, "text/plain", 0)
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, notes: set[Note]) -> None:
+        self._notes = notes
         self._parts_left = limits.PARTS
 
     def visit(self, entity: Entity, default_type: str, depth: int) -> list[Part]:
-        header = entity.get(b"content-type")
-        kind = media_type(header) or default_type
-        options = parameters(header)
-        if kind.startswith("multipart/") or kind in _EMBEDDED:
-            if depth < limits.NESTING and (found := self._descend(entity, kind, options, depth)):
-                return found
-            kind = "text/plain"
-        name = parameters(entity.get(b"content-disposition")).get("filename") or options.get("name")
+        content_type, disposition = entity.get(b"content-type"), entity.get(b"content-disposition")
+        kind = media_type(content_type) or default_type
+        options = parameters(content_type)
+        name = parameters(disposition).get("filename") or options.get("name")
         filename = header_text(name) if name else ""
-        charset = options.get("charset", b"").decode("ascii", "ignore")
-        return [Part(kind, filename, charset, entity, shown=kind.startswith("text/"))]
+        is_multipart = kind.startswith("multipart/")
+        if is_multipart or kind in _MESSAGE_TYPES or filename.lower().endswith(".eml"):
+            if depth >= limits.NESTING:
+                self._notes.add(Note.LIMIT_REACHED)
+            elif not is_multipart:
+                return self._attached_message(entity, depth + 1)
+            elif parts := self._multipart(entity.body, kind, options.get("boundary", b""), depth + 1):
+                return parts
+            kind = "text/plain"
+        is_attachment = disposition.lower().startswith(b"attachment") or bool(filename and not disposition)
+        return [Part(kind, filename, options, entity, is_attachment)]
 
-    def _descend(self, entity: Entity, kind: str, options: Mapping[str, bytes], depth: int) -> list[Part]:
-        if kind in _EMBEDDED:
-            inner = split(_content(entity).replace(b"\r\n", b"\n"))
-            return self.visit(inner, "text/plain", depth + 1)
+    def _attached_message(self, entity: Entity, depth: int) -> list[Part]:
+        self._notes.add(Note.ATTACHED_MESSAGE)
+        raw = _content(entity).replace(b"\r\n", b"\n")
+        if raw.startswith((b"From ", b">From ")):  # it was taken from an mbox
+            raw = raw.partition(b"\n")[2]
+        message = split(raw)
+        first, *others = self.visit(message, "text/plain", depth)
+        subject = header_text(message.get(b"subject"), first.charset)
+        return [first._replace(subject=subject or first.subject), *others]
+
+    def _multipart(self, body: bytes, kind: str, boundary: bytes, depth: int) -> list[Part]:
         default_type = "message/rfc822" if kind == "multipart/digest" else "text/plain"
-        children = [
-            self.visit(split(piece), default_type, depth + 1)
-            for piece in self._pieces(entity.body, options.get("boundary", b""))
-        ]
+        children = [self.visit(split(piece), default_type, depth) for piece in self._pieces(body, boundary)]
         if kind == "multipart/alternative" and children:
-            best = max(map(_richness, children))  # among equals, clients differ, so all count
-            children = [
-                child if _richness(child) == best else [part._replace(shown=False) for part in child]
-                for child in children
-            ]
+            children = _with_poorer_alternatives_unshown(children)
         return [part for child in children for part in child]
 
     def _pieces(self, body: bytes, boundary: bytes) -> Iterator[bytes]:
-        delimiter = b"\n--" + boundary
-        body = b"\n" + body
-        start = None
-        at = body.find(delimiter) if boundary else -1
-        while at >= 0 and self._parts_left > 0:
+        if not boundary:
+            return
+        body, delimiter = b"\n" + body, b"\n--" + boundary
+        line = _next_boundary(body, delimiter, 0)
+        while line and not line.is_closing:
+            if self._parts_left <= 0:
+                self._notes.add(Note.LIMIT_REACHED)
+                return
             self._parts_left -= 1
-            end = body.find(b"\n", at + len(delimiter))
-            end = len(body) if end < 0 else end
-            suffix = body[at + len(delimiter) : end].strip()
-            if suffix in (b"", b"--"):  # anything else is a longer boundary that starts like ours
-                if start is not None:
-                    yield body[start:at]
-                if suffix:
-                    return
-                start = end + 1
-            at = body.find(delimiter, end)
-        if start is not None:
-            yield body[start : at if at >= 0 else None]
+            following = _next_boundary(body, delimiter, line.end - 1)  # they may share a line end
+            if self._parts_left == 0 and following and not following.is_closing:
+                self._notes.add(Note.LIMIT_REACHED)
+                following = None  # the last part takes all the rest, so that its text is still read
+            yield body[line.end : following.start if following else None]
+            line = following
+
+
+class _BoundaryLine(NamedTuple):
+    start: int
+    end: int
+    is_closing: bool
+
+
+def _next_boundary(body: bytes, delimiter: bytes, position: int) -> _BoundaryLine | None:
+    start = body.find(delimiter, position)
+    if start < 0:
+        return None
+    if rest := _AFTER_BOUNDARY.match(body, start + len(delimiter)):
+        return _BoundaryLine(start, rest.end(), bool(rest["closing"]))
+    # This line only starts like a boundary. A pattern is slow to compile, but skips any number of them.
+    line = re.compile(re.escape(delimiter) + _AFTER_BOUNDARY.pattern).search(body, start)
+    return _BoundaryLine(line.start(), line.end(), bool(line["closing"])) if line else None
 
 
 def _content(entity: Entity) -> bytes:
     return transfer_decode(entity.body, entity.get(b"content-transfer-encoding"))
 
 
-def _richness(parts: list[Part]) -> tuple[bool, bool]:
-    shown = {part.media_type for part in parts if part.shown}
-    return "text/html" in shown, not shown.isdisjoint(("text/html", "text/plain"))
+def _with_poorer_alternatives_unshown(alternatives: list[list[Part]]) -> list[list[Part]]:
+    """Some clients show the richest alternative and some the last, so only those before both are unshown."""
+    richness = [_richness(parts) for parts in alternatives]
+    first_of_the_richest = richness.index(max(richness))
+    unshown = [
+        [part._replace(shown=False) if _is_body(part) else part for part in parts]
+        for parts in alternatives[:first_of_the_richest]
+    ]
+    return unshown + alternatives[first_of_the_richest:]
+
+
+def _richness(parts: list[Part]) -> int:
+    ranks = (1 + _BODY_TYPES.index(part.media_type) for part in parts if part.shown and _is_body(part))
+    return max(ranks, default=0)
+
+
+def _is_body(part: Part) -> bool:
+    return part.media_type in _BODY_TYPES and not part.is_attachment and bool(part.entity.body)

@@ -1,0 +1,61 @@
+"""What one part of a message shows, whatever its format."""
+
+import re
+from dataclasses import dataclass, field
+
+from spamd.mail.notes import Note
+
+Link = tuple[str, str]  # target, and the text shown for it
+
+# They take no room on a screen: soft hyphens, joiners, direction marks, fillers, selectors, tags, controls.
+_INVISIBLE = (
+    "\x80-\x84\x86-\x9f\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180e"
+    "\u200b-\u200f\u202a-\u202e\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff"
+)
+_INVISIBLE_RUN = re.compile(f"[{_INVISIBLE}][{_INVISIBLE}]*+")  # a lone first class is faster to search for
+# Not the soft hyphen: typesetting puts it there honestly.
+_INSIDE_A_WORD = re.compile(f"[A-Za-z](?!\u00ad[^{_INVISIBLE}])[{_INVISIBLE}]++(?=[A-Za-z])")
+_BY_ACCIDENT = 2  # pasted text brings one or two along
+
+
+@dataclass(slots=True)
+class Content:
+    text: str = ""
+    links: list[Link] = field(default_factory=list)
+    remote_images: list[str] = field(default_factory=list)
+    inline_images: list[bytes] = field(default_factory=list)
+    tags: set[str] = field(default_factory=set)
+    hidden: int = 0  # characters
+    notes: set[Note] = field(default_factory=set)
+
+    def add(self, other: "Content") -> None:
+        self.text = f"{self.text} {other.text}" if self.text and other.text else self.text or other.text
+        self.links += other.links
+        self.remote_images += other.remote_images
+        self.inline_images += other.inline_images
+        self.tags |= other.tags
+        self.hidden += other.hidden
+        self.notes |= other.notes
+
+
+def without_invisible(text: str) -> str:
+    return text if text.isascii() else _INVISIBLE_RUN.sub("", text)
+
+
+def has_split_words(text: str) -> bool:
+    """Whether invisible characters stand between the letters of Latin words."""
+    return not text.isascii() and _INSIDE_A_WORD.subn("", text, _BY_ACCIDENT + 1)[1] > _BY_ACCIDENT
+
+
+def squeezed(text: str, room: int) -> str:
+    """White space is collapsed first, so that blank lines cannot push words out. Keeps both ends."""
+    words_at_each_end = room // 4  # enough to fill the room, and a bound on the work
+    words = text.split(None, 2 * words_at_each_end)
+    if len(words) > 2 * words_at_each_end:
+        words[words_at_each_end:] = text.rsplit(None, words_at_each_end)[1:]
+    return both_ends(" ".join(words), room)
+
+
+def both_ends(text: str, room: int) -> str:
+    half = room // 2
+    return text if len(text) <= room else f"{text[: half - 1]} {text[-half:]}"

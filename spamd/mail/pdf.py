@@ -1,0 +1,55 @@
+"""The text and links of a PDF's first pages, read by PDFium. Nothing is drawn, and no script is run.
+
+A small file can unpack to any size inside the library, so only the sandbox bounds this.
+"""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+
+import pypdfium2  # type: ignore[import-untyped]
+from pypdfium2 import raw as pdfium
+
+from spamd.mail import limits
+from spamd.mail.content import Content, Link
+from spamd.mail.links import absolute, written_in
+from spamd.mail.notes import Note
+
+_FEW_WORDS = 60
+_LINE_END_HYPHEN = "\ufffe"  # PDFium's mark for one that it took out
+
+
+def read(data: bytes) -> Content:
+    content = Content()
+    try:
+        with closing(pypdfium2.PdfDocument(data)) as document:
+            pages = len(document)
+            for number in range(min(pages, limits.PDF_PAGES)):
+                content.add(_page(document, number))
+    except pypdfium2.PdfiumError as error:
+        is_locked = error.err_code == pdfium.FPDF_ERR_PASSWORD
+        content.notes.add(Note.PDF_LOCKED if is_locked else Note.PDF_UNREADABLE)
+        return content
+    if pages == 1 and content.links and len(content.text.split()) < _FEW_WORDS:
+        content.notes.add(Note.PDF_LINK_ONLY)
+    return content
+
+
+def _page(document: pypdfium2.PdfDocument, number: int) -> Content:
+    with closing(document[number]) as page, closing(page.get_textpage()) as letters:
+        count = min(letters.count_chars(), limits.TEXT_CHARS)
+        text = letters.get_text_range(0, count).replace(_LINE_END_HYPHEN, "") if count > 0 else ""
+        links = list(islice(_links(document, page), limits.LINKS))
+    return Content(text, [link for link in links if link[0]] + written_in(text))
+
+
+def _links(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage) -> Iterator[Link]:
+    """A link to a place in the document itself has an empty target."""
+    position, link = ctypes.c_int(0), pdfium.FPDF_LINK()
+    while pdfium.FPDFLink_Enumerate(page, ctypes.byref(position), ctypes.byref(link)):
+        action = pdfium.FPDFLink_GetAction(link)
+        size = pdfium.FPDFAction_GetURIPath(document, action, None, 0)
+        target = ctypes.create_string_buffer(size)
+        pdfium.FPDFAction_GetURIPath(document, action, target, size)
+        yield absolute(target.value.decode(errors="replace")), ""
