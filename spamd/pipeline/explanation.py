@@ -59,6 +59,13 @@ def explain_recorded(recorded: bytes, extract: Extract | None, position: int = 0
     return _explanation(verdict, reasons, position, extract, CLUES)
 
 
+def without_reasons(label: str) -> Explanation:
+    """For a message that was never weighed."""
+    found = Explanation(Verdict(label), {}, [])
+    found.summary = wording.not_weighed(label)
+    return found
+
+
 def _explanation(
     verdict: Verdict, reasons: Reasons, position: int, extract: Extract | None, most_clues: int
 ) -> Explanation:

@@ -17,6 +17,10 @@ _JUDGED = {
     "unsure": "This message was judged doubtful (unsure)",
     "spam": "This message was judged spam",
 }
+_NOT_WEIGHED = {
+    "unscanned": "This message got no verdict, because it could not be read at the time.",
+    "own": "This message was not judged, because it is the site's own outgoing mail.",
+}
 _OVERRULED = {
     "allow_senders": "its sender is proven and is on the list of allowed senders",
     "correction": "somebody corrected the verdict on a nearly identical message",
@@ -49,6 +53,10 @@ def summary(
     if not verdict.reason:
         sentences.append(_words(words, is_suspect=is_suspect))
     return " ".join(filter(None, sentences))
+
+
+def not_weighed(label: str) -> str:
+    return _NOT_WEIGHED.get(label, f"This message was judged {label}, but the reasons were not recorded.")
 
 
 def _verdict(verdict: Verdict, shares: Mapping[str, float], *, trained: bool) -> str:
