@@ -15,34 +15,22 @@ from spamd.config import Config
 from spamd.config.settings import Model
 from spamd.errors import StoreError
 from spamd.model.lessons import Authority
-from spamd.store import backup, schema
+from spamd.store import backup
 from spamd.store import ledger as ledger_module
 from spamd.store.ledger import Outcome, Selection
 from spamd.store.store import Store
 from spamd.training import follower
 from tests.support import mail
 from tests.support.models import teachings
+from tests.support.passing import contents
 from tests.support.site import COMMAND
 from tests.support.waiting import eventually
+
+pytest_plugins = ["tests.support.stores"]
 
 CONFIG = Config(model=Model(slots=1 << 16))
 BASE = list(synthetic.stream(60))
 NOTE = mail.message("quixotic zeppelin")
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def location(request, tmp_path):
-    return (
-        str(tmp_path / "spamd.db")
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgresql").database()
-    )
-
-
-@pytest.fixture
-def store(location):
-    with Store(location) as store:
-        yield store
 
 
 def teach(store, spam, owner="", authority=Authority.TRAINING, raw=NOTE, source="test"):
@@ -158,13 +146,6 @@ def test_a_lease_has_one_holder(store, location):
     eventually(lambda: store.database.lease("a"))
 
 
-def contents(store):
-    return {
-        table.name: sorted(store.database.rows(f"SELECT * FROM {table.name}"), key=repr)
-        for table in schema.tables_of(1)
-    }
-
-
 def test_format_1_opens_whole_and_moves_between_databases(store):
     """The fixture was written by the release that introduced the format. Never write it again."""
     stored = (mail.ROOT / "tests/stores/format-1.backup").read_bytes()
@@ -173,11 +154,11 @@ def test_format_1_opens_whole_and_moves_between_databases(store):
     assert store.ledger.counts() == (0, 0)
     backup.restore(store.database, io.BytesIO(stored), "whole")
     assert follower.refit(store, CONFIG).trainer.tables.messages.tolist() == [13, 13]
-    assert all(contents(store).values())
+    assert all(contents(store, 1).values())
     backup.export(store.database, exported := io.BytesIO())
     with Store(":memory:") as copy:
         backup.restore(copy.database, io.BytesIO(exported.getvalue()), "again")
-        assert contents(copy) == contents(store)
+        assert contents(copy, 1) == contents(store, 1)
     with pytest.raises(StoreError, match="not empty"):
         backup.restore(store.database, io.BytesIO(stored), "twice")
 
@@ -193,10 +174,10 @@ def test_a_format_1_file_opens(site):
 
 def test_a_newer_store_is_refused_untouched(store, location):
     store.database.rows("UPDATE ledger SET format = 99")
-    before = contents(store)
+    before = contents(store, 1)
     with pytest.raises(StoreError, match="newer release"):
         Store(location)
-    assert contents(store) == before
+    assert contents(store, 1) == before
 
 
 @pytest.mark.parametrize("waits_for", ["spamd.db-wal", ".spamd.db.model-*"])

@@ -227,6 +227,8 @@ MIGRATIONS = (
         {
             "journal_by_id": "journal (id)",
             "journal_by_identity": "journal (identity)",
+            "journal_by_message_id": "journal (message_id)",
+            "journal_by_queue_id": "journal (queue_id)",
             "journal_by_sender": "journal (sender_key, seq)",
             "journal_by_author": "journal (author_key, seq)",
             "journal_outcomes_by_owner": "journal_outcomes (owner, entry)",

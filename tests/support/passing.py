@@ -1,0 +1,66 @@
+"""Journal entries and held mail, as the daemon would record them, and all that a store holds."""
+
+import itertools
+import time
+
+from spamd.config.settings import Users
+from spamd.config.users import canonical
+from spamd.evidence.features import featurize
+from spamd.store import schema
+from spamd.store.entries import Entry, RecipientOutcome
+from spamd.store.packing import unpack
+from spamd.store.sketches import sketch_of
+from tests.support import mail
+from tests.support.models import teachings
+
+DAY = 24 * 3600
+
+_PROBABILITIES = {"ham": 0.02, "unsure": 0.7, "spam": 0.995}
+_numbers = itertools.count(1)
+
+
+def entry(raw=mail.HAM, to=("ann@example.org",), verdict="ham", action="deliver", age=0, **fields):
+    (lesson,) = teachings([(False, raw)])
+    extract, probability = unpack(lesson.packed), _PROBABILITIES.get(verdict)
+    outcomes = [
+        RecipientOutcome(position, name, canonical(name, Users()), verdict, probability, probability, action)
+        for position, name in enumerate(to)
+    ]
+    usual = {
+        "id": f"{next(_numbers):012X}",
+        "time": time.time() - age,
+        "via": "smtp",
+        "outcomes": outcomes,
+        "sender": "bounces@mailer.example.net",
+        "author_address": "writer@example.net",
+        "subject": extract.subject,
+        "size": len(raw),
+        "identity": lesson.identity,
+        "packed": lesson.packed,
+        "sketch": sketch_of(featurize([extract])[0]),
+    }
+    return Entry(**usual | fields)
+
+
+def record(store, *entries):
+    store.journal.add(entries)
+    store.tallies.add(entries)
+    return entries
+
+
+def hold(store, raw=mail.SPAM, to=("ann@example.org",), keep=DAY, max_size=1 << 30, **fields):
+    """None if there is no room."""
+    held = entry(raw, to, "spam", "hold", **fields)
+    commands = [b"RCPT TO:<%s>" % name.encode() for name in to]
+    sender = b"MAIL FROM:<%s>" % held.sender.encode()
+    if not store.held.add(held, sender, commands, [raw], keep=keep, max_size=max_size):
+        return None
+    record(store, held)
+    return held
+
+
+def contents(store, format=schema.FORMAT):
+    return {
+        table.name: sorted(store.database.rows(f"SELECT * FROM {table.name}"), key=repr)
+        for table in schema.tables_of(format)
+    }
