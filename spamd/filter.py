@@ -4,17 +4,15 @@ import os
 from typing import Literal
 
 from spamd.config import load
-from spamd.config.users import canonical
-from spamd.mail.message import identity, parse
+from spamd.pipeline import teaching
 from spamd.pipeline.envelope import NOBODY, Envelope
 from spamd.pipeline.explanation import Explanation
 from spamd.pipeline.pipeline import Pipeline
 from spamd.pipeline.scanning import Request
 from spamd.policy.verdict import UNSCANNED, Verdict
-from spamd.store.ledger import Outcome, Selection
+from spamd.store.ledger import Outcome
 from spamd.store.opening import open_store
-from spamd.training.follower import bring_up_to_date, current_tables
-from spamd.training.teaching import correction
+from spamd.training.follower import after_teaching, bring_up_to_date, current_tables
 
 
 class Filter:
@@ -24,6 +22,7 @@ class Filter:
         """`config` is a YAML file; without one, it is found as the command finds it."""
         self._config = load(config)
         self._pipeline: Pipeline | None = None
+        self._has_taught = False
 
     def classify(self, message: bytes, *, user: str | None = None) -> Verdict:
         return self._current().scan(Request(_envelope(user), message)).decisions[0].verdict
@@ -37,17 +36,17 @@ class Filter:
         if label not in ("ham", "spam"):
             raise ValueError(f"the label must be 'ham' or 'spam', not {label!r}")
         with open_store(self._config) as store:
-            outcomes = store.ledger.teach(
-                [correction(self._config, message, spam=label == "spam", user=user, source="library")]
+            outcome = teaching.teach(
+                store, self._config, message, spam=label == "spam", user=user, source="library"
             )
         self.refresh()
-        return outcomes != [Outcome.KNOWN]
+        self._has_taught = True
+        return outcome != Outcome.KNOWN
 
     def forget(self, message: bytes, *, user: str | None = None) -> bool:
         """False if it was not known."""
-        owner = canonical(user, self._config.users) if user else None
         with open_store(self._config) as store:
-            forgotten = store.ledger.forget(Selection([identity(parse(message))], owner))
+            forgotten = teaching.forget(store, self._config, message, user or None)
             self._pipeline = Pipeline(self._config, bring_up_to_date(store, self._config).trainer.tables)
         return forgotten > 0
 
@@ -56,6 +55,10 @@ class Filter:
         self._pipeline = None
 
     def _current(self) -> Pipeline:
+        if self._has_taught:  # not after each lesson, so that a run of them is fitted once
+            with open_store(self._config) as store:
+                self._pipeline = Pipeline(self._config, after_teaching(store, self._config).trainer.tables)
+            self._has_taught = False
         self._pipeline = self._pipeline or Pipeline(self._config, current_tables(self._config))
         return self._pipeline
 

@@ -14,7 +14,8 @@ import pytest
 
 from spamd.evidence.features import featurize
 from spamd.mail.extract import extract
-from spamd.mail.message import identity, parse
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from tests.support import mail
 from tests.support.mail import HAM, SPAM, TEST_SPAM, header
 from tests.support.next_hop import HANG_UP, NextHop

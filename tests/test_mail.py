@@ -11,7 +11,8 @@ from spamd.evidence.fields import Field
 from spamd.evidence.naming import readable_words
 from spamd.mail import authentication, limits
 from spamd.mail.extract import extract
-from spamd.mail.message import identity, parse
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from tests.support import mail
 
 

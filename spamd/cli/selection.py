@@ -11,7 +11,8 @@ import click
 from spamd.cli import common
 from spamd.config import Config
 from spamd.config.users import canonical
-from spamd.mail.message import identity, parse
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from spamd.mailboxes import paths
 from spamd.store.ledger import Selection
 

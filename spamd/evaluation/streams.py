@@ -6,7 +6,8 @@ from pathlib import Path
 from spamd.config import Config
 from spamd.errors import FolderError, SpamdError
 from spamd.isolation.parallel import cores
-from spamd.mail.message import identity, parse
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from spamd.mailboxes import bulk
 from spamd.mailboxes.bulk import Input, Prepared
 from spamd.mailboxes.compression import read_message

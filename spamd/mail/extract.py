@@ -11,6 +11,7 @@ from spamd.mail.content import both_ends, has_split_words
 from spamd.mail.decoding import header_text
 from spamd.mail.images import Image
 from spamd.mail.links import destinations
+from spamd.mail.marks import untagged
 from spamd.mail.message import Entity
 from spamd.mail.mime import Part, leaves
 from spamd.mail.notes import Note
@@ -60,7 +61,7 @@ def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
     reader = _read(parts, depth)
     content = reader.content
     charset = next((part.charset for part in parts if part.charset), "")
-    subject = header_text(message.get(b"subject"), charset)
+    subject = untagged(header_text(message.get(b"subject"), charset))
     sender = header_text(message.get(b"from"), charset)
 
     links, redirectors, link_notes = destinations(dict.fromkeys(content.links))

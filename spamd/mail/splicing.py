@@ -1,60 +1,98 @@
-"""Puts our headers above a message and renames the sender's verdicts. No other byte changes."""
+"""Puts our headers above a message, and renames a stranger's copies of them. No other byte changes."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
 RENAMED_PREFIX = b"X-Original-"
 
+Header = tuple[str, str]
+
+_RESULTS = "Authentication-Results"
 _HEADER_END = re.compile(rb"\n\r?\n")
+_MBOX_FROM_LINE = re.compile(rb"From (?![ \t]*:)")
 
 
 @lru_cache(maxsize=8)
-def _verdict_line(prefix: str) -> re.Pattern[bytes]:
-    return re.compile(rb"\n(?=" + re.escape(prefix.encode()) + rb"[-: \t])", re.IGNORECASE)
+def _line_like_ours(prefix: str) -> re.Pattern[bytes]:
+    """Matches the line end before a verdict header, or before a header of the group `results`."""
+    verdict = re.escape(prefix) + r"[-: \t]"
+    return re.compile(rf"\n(?={verdict}|(?P<results>{_RESULTS}[: \t]))".encode(), re.IGNORECASE)
 
 
 def is_verdict(name: bytes, prefix: str) -> bool:
-    return bool(_verdict_line(prefix).match(b"\n" + name + b":"))
+    found = _line_like_ours(prefix).match(b"\n" + name + b":")
+    return found is not None and not found["results"]
 
 
 def splice(
-    chunks: Iterable[bytes], headers: Sequence[tuple[str, str]], prefix: str, newline: str = "\r\n"
+    chunks: Iterable[bytes],
+    headers: Sequence[Header],
+    prefix: str,
+    newline: str = "\r\n",
+    *,
+    forged_results: Collection[int] = (),
 ) -> Iterator[bytes]:
+    """`forged_results` are the Authentication-Results headers to rename, numbered from 0 at the top."""
     chunks = filter(None, chunks)
     first = next(chunks, b"")
-    if first[:1] in (b" ", b"\t"):  # it would continue our last header
+    if first.startswith((b" ", b"\t")):  # it would continue our last header
         headers = [*headers, (f"{prefix}-Note", "the message begins with a folded line:")]
     yield "".join(f"{name}: {value}\n" for name, value in headers).replace("\n", newline).encode()
-    yield from _renamed(chain([first], chunks), prefix)
+    yield from _Renamer(prefix, forged_results).renamed(chain([first], chunks))
 
 
-def splice_file(chunks: Iterable[bytes], headers: Sequence[tuple[str, str]], prefix: str) -> Iterator[bytes]:
+def splice_file(
+    chunks: Iterable[bytes], headers: Sequence[Header], prefix: str, *, forged_results: Collection[int] = ()
+) -> Iterator[bytes]:
     """For a message from a file or pipe: keeps its line ends, and its mbox From line on top."""
     chunks = iter(chunks)
     first = next(chunks, b"")
-    line, end, rest = first.partition(b"\n")
-    if end and re.match(rb"From (?![ \t]*:)", line):
-        yield line + end
+    line, line_end, rest = first.partition(b"\n")
+    if line_end and _MBOX_FROM_LINE.match(line):
+        yield line + line_end
         first = rest
-    crlf = first.partition(b"\n")[0].endswith(b"\r")
-    yield from splice(chain([first], chunks), headers, prefix, "\r\n" if crlf else "\n")
+    newline = "\r\n" if first.partition(b"\n")[0].endswith(b"\r") else "\n"
+    yield from splice(chain([first], chunks), headers, prefix, newline, forged_results=forged_results)
 
 
-def _renamed(chunks: Iterator[bytes], prefix: str) -> Iterator[bytes]:
-    pattern, renamed = _verdict_line(prefix), b"\n" + RENAMED_PREFIX
-    held, skip = b"\n", 1  # the first line starts like any other
-    for chunk in chunks:
-        data = held + chunk
-        if end := _HEADER_END.search(data):
-            yield (pattern.sub(renamed, data[: end.end()]) + data[end.end() :])[skip:]
-            yield from chunks
-            return
-        cut = data.rfind(b"\n", -len(prefix) - 1)  # a line too short to tell
-        cut = len(data) if cut < 0 else cut
-        if cut:
-            yield pattern.sub(renamed, data[:cut])[skip:]
-            skip = 0
-        held = data[cut:]
-    yield held[skip:]
+class _Renamer:
+    """For one message, however it is cut into chunks."""
+
+    def __init__(self, prefix: str, forged_results: Collection[int]) -> None:
+        self._pattern = _line_like_ours(prefix)
+        self._longest_match = len("\n:") + max(len(prefix), len(_RESULTS))
+        self._forged_results = forged_results
+        self._results_seen = 0
+
+    def renamed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        # With a line end in front, the first line starts like any other.
+        pieces = filter(None, self._pieces(chain([b"\n"], chunks)))
+        yield next(pieces)[1:]
+        yield from pieces
+
+    def _pieces(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        undecided = b""  # a last line that is still too short to tell
+        for chunk in chunks:
+            data = undecided + chunk
+            if end := _HEADER_END.search(data):
+                yield self._rename_in(data[: end.end()]) + data[end.end() :]
+                yield from chunks
+                return
+            short_line = data.rfind(b"\n", 1 - self._longest_match)
+            cut = short_line if short_line >= 0 else len(data)
+            yield self._rename_in(data[:cut])
+            undecided = data[cut:]
+        yield self._rename_in(undecided)
+
+    def _rename_in(self, header: bytes) -> bytes:
+        return self._pattern.sub(self._line_start, header)
+
+    def _line_start(self, found: re.Match[bytes]) -> bytes:
+        if found["results"]:
+            number = self._results_seen
+            self._results_seen += 1
+            if number not in self._forged_results:
+                return b"\n"
+        return b"\n" + RENAMED_PREFIX

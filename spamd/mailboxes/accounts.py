@@ -1,27 +1,36 @@
-"""One pass over one account: compare its folders with what we knew, and teach what that means."""
+"""One pass over one account: compare its folders with what we knew, and teach what that means.
+
+Trouble in a folder or a message is noted in the result, and the pass goes on. Raises StoreError.
+"""
 
 import logging
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from spamd.config import Config
-from spamd.errors import FolderError
-from spamd.mail.message import Entity, identity, looks_like_mail, parse
-from spamd.mail.trace import delivery
+from spamd.errors import FolderError, StoreError
 from spamd.mailboxes import moves
-from spamd.mailboxes.base import READ, Account, BusyError, Copy, Folder, Place
+from spamd.mailboxes.base import CLIENT_JUNK, READ, Account, BusyError, Copy, Folder, Place
+from spamd.mailboxes.examining import Examined, Examiners, Job
+from spamd.mailboxes.moves import Memory
 from spamd.model.lessons import Authority
-from spamd.store.ledger import NewLesson, Outcome
+from spamd.store.ledger import NewLesson, Outcome, Selection
+from spamd.store.set_aside import Unlearned
 from spamd.store.sightings import CopyState, FolderState, Sightings
 from spamd.store.store import Store
-from spamd.training.teaching import FEW, chunks, packed_extract
+from spamd.training import kinds
+from spamd.training.studies import stored_identities
+from spamd.training.teaching import chunks
 
 # A copy that is back within this time was only missed by a listing.
 _MISSED_SECONDS = 5.0
-_FLAGGED = {b"spam": True, b"ham": False, b"unsure": False}
+_RETRY_SECONDS = 1.0
+_SET_ASIDE = b""  # in place of the identity of a copy that could not be read
 _log = logging.getLogger(__name__)
 
 
@@ -29,33 +38,55 @@ _log = logging.getLogger(__name__)
 class Result:
     errors: dict[str, str] = field(default_factory=dict)  # by folder
     learned: set[str] = field(default_factory=set)  # folders that taught something
-    again_at: float = float("inf")  # when there will be work even if nothing changes
+    watched: set[Path] = field(default_factory=set)
+    again_at: float = math.inf  # when there will be work even if nothing changes
 
 
-class _Work(NamedTuple):
+class _Changes(NamedTuple):
+    """The copies in a folder that have to be read."""
+
     folder: Folder
     id: int
-    stamp: str | None
-    listing: dict[str, str]
-    known: dict[str, CopyState]
+    stamp: str | None  # to store once they all have been
+    flags: dict[str, str]  # by name
+    known: dict[str, CopyState]  # those of them that were seen before
 
 
-class _Seen(NamedTuple):
-    name: str
+class _Found(NamedTuple):
+    """A message in a copy. A forwarded report can hold several."""
+
+    copy: Copy
     identity: bytes
-    arrived: float
-    message: Entity | None
+    examined: Examined
+
+
+@dataclass
+class _Batch:
+    """What is stored in one transaction: lessons together with the sightings that led to them."""
+
+    memories: dict[bytes, Memory] = field(default_factory=dict)
+    copies: dict[str, CopyState] = field(default_factory=dict)
+    lessons: list[NewLesson] = field(default_factory=list)
+    set_aside: list[Unlearned] = field(default_factory=list)
 
 
 class Pass:
     def __init__(
-        self, store: Store, config: Config, account: Account, stopping: Callable[[], bool] = bool
+        self,
+        store: Store,
+        config: Config,
+        account: Account,
+        examiners: Examiners,
+        stopping: Callable[[], bool],
     ) -> None:
-        self._store, self._account, self._stopping = store, account, stopping
+        self._store, self._account = store, account
+        self._examiners, self._stopping = examiners, stopping
         self._grace = config.learn.grace
-        self._verdict_header = f"{config.headers.prefix}-verdict".lower().encode()
+        self._report_folders = {
+            source.ham or source.spam for source in config.learn.sources if source.attached
+        }
         self._sightings = Sightings(store.database, account.name, account.owner)
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, Place] = {}  # by folder id
         self._just_left: set[tuple[Place, bytes]] = set()
         self._now = time.time()
         self._result = Result()
@@ -67,154 +98,207 @@ class Pass:
         states = self._sightings.folders(
             [(folder.place, folder.name) for folder in folders], drop_others=self._account.complete
         )
-        work: list[_Work] = []
+        changed = []
         for folder, state in zip(folders, states, strict=True):
             self._places[state.id] = folder.place
-            self._guarded(folder, partial(self._list, folder, state, work))
-        for item in work:
-            self._guarded(item.folder, partial(self._study, item))
+            with self._noting_trouble(folder):
+                self._result.watched.update(folder.watched)
+                if changes := self._changes_in(folder, state):
+                    changed.append(changes)
+        for changes in changed:
+            with self._noting_trouble(changes.folder):
+                self._learn_from(changes)
         return self._result
 
-    def _guarded(self, folder: Folder, step: Callable[[], None]) -> None:
+    @contextmanager
+    def _noting_trouble(self, folder: Folder) -> Iterator[None]:
         try:
-            step()
+            yield
         except BusyError:
-            self._again_in(1)
+            self._again_at(self._now + _RETRY_SECONDS)
+        except StoreError:
+            raise
         except (OSError, FolderError) as error:
             folder.problem = str(error)
+        except Exception as error:
+            folder.problem = f"unexpected {error!r}"
         if folder.problem:
-            self._result.errors[folder.name] = folder.problem
+            is_named = folder.name in folder.problem
+            self._result.errors[folder.name] = (
+                folder.problem if is_named else f"{folder.name}: {folder.problem}"
+            )
 
-    def _again_in(self, seconds: float) -> None:
-        self._result.again_at = min(self._result.again_at, self._now + seconds)
+    def _again_at(self, moment: float) -> None:
+        self._result.again_at = min(self._result.again_at, moment)
 
-    def _is_over(self, waiting: float | None) -> bool:
-        if waiting is not None and waiting + self._grace > self._now and self._grace:
-            self._again_in(waiting + self._grace - self._now)
+    def _has_waited(self, since: float) -> bool:
+        return not self._grace or since + self._grace <= self._now
+
+    def _is_due(self, waiting_since: float | None) -> bool:
+        """Whether a grace period has ended. If one is still running, its end is noted."""
+        if waiting_since is None:
             return False
-        return waiting is not None
+        if not self._has_waited(waiting_since):
+            self._again_at(waiting_since + self._grace)
+        return self._has_waited(waiting_since)
 
-    def _list(self, folder: Folder, state: FolderState, work: list[_Work]) -> None:
+    def _changes_in(self, folder: Folder, state: FolderState) -> _Changes | None:
         stamp = folder.stamp()
-        if stamp is not None and stamp == state.stamp and not self._is_over(state.waiting):
-            return
+        if stamp is not None and stamp == state.stamp and not self._is_due(state.waiting):
+            return None
         listing, known = folder.listing(), self._sightings.copies(state.id)
         absent = [copy for name, copy in known.items() if name not in listing]
-        lost = [copy for copy in absent if copy.gone and copy.gone < self._now - _MISSED_SECONDS]
-        if absent:
-            with self._store.database.transaction():
-                self._sightings.save_copies(
-                    state.id, [copy._replace(gone=self._now) for copy in absent if not copy.gone]
-                )
-                self._sightings.drop_copies(state.id, lost)
-        if len(absent) > len(lost) or folder.unsettled:
+        if self._note_absences(folder, state.id, absent):
             stamp = None
-            self._again_in(1 if folder.unsettled else _MISSED_SECONDS + 0.1)
-        known = {name: copy for name, copy in known.items() if name in listing}
-        self._just_left.update((folder.place, copy.identity) for copy in absent if not copy.gone)
-        changed = {
-            name: flags
-            for name, flags in listing.items()
-            if (copy := known.get(name)) is None
-            or copy.gone
-            or copy.flags != flags
-            or self._is_over(copy.waiting)
-        }
-        work.append(
-            _Work(folder, state.id, stamp, changed, {name: known[name] for name in changed if name in known})
+            self._again_at(self._now + _MISSED_SECONDS + 0.1)
+        if folder.unsettled:
+            stamp = None
+            self._again_at(self._now + _RETRY_SECONDS)
+        flags = {name: now for name, now in listing.items() if self._needs_reading(known.get(name), now)}
+        return _Changes(
+            folder, state.id, stamp, flags, {name: known[name] for name in flags if name in known}
         )
 
-    def _study(self, work: _Work) -> None:
-        unread = len(work.listing)
-        for copies in chunks(
-            work.folder.read(list(work.listing)) if unread else (), lambda copy: len(copy.raw)
-        ):
-            self._record(work, [self._open(work.folder, copy) for copy in copies])
-            unread -= len(copies)
+    def _needs_reading(self, before: CopyState | None, flags: str) -> bool:
+        return before is None or bool(before.gone) or before.flags != flags or self._is_due(before.waiting)
+
+    def _note_absences(self, folder: Folder, folder_id: int, absent: Sequence[CopyState]) -> bool:
+        """Whether any of them may yet come back."""
+        just_left = [copy._replace(gone=self._now) for copy in absent if not copy.gone]
+        lost = [copy for copy in absent if copy.gone and copy.gone < self._now - _MISSED_SECONDS]
+        if just_left or lost:
+            with self._store.database.transaction():
+                self._sightings.save_copies(folder_id, just_left)
+                self._sightings.drop_copies(folder_id, lost)
+                self._store.set_aside.remove(
+                    _origin(folder, copy.name) for copy in lost if copy.identity == _SET_ASIDE
+                )
+        self._just_left.update((folder.place, copy.identity) for copy in just_left)
+        return len(absent) > len(lost)
+
+    def _learn_from(self, changes: _Changes) -> None:
+        folder, unread = changes.folder, len(changes.flags)
+        in_bulk = (
+            unread > 0 and folder.place in (Place.HAM, Place.SPAM) and kinds.is_bulk(self._store, unread)
+        )
+        copies = folder.read(list(changes.flags)) if unread else ()
+        for some in chunks(copies, lambda copy: len(copy.raw)):
+            self._save(changes, self._batch_of(changes, some, in_bulk=in_bulk))
+            unread -= len(some)
             if self._stopping():
                 return
+        is_done = not unread and not folder.problem
         with self._store.database.transaction():
-            self._sightings.finish(work.id, None if unread or work.folder.problem else work.stamp)
+            self._sightings.finish(changes.id, changes.stamp if is_done else None)
 
-    def _open(self, folder: Folder, copy: Copy) -> _Seen:
-        if not looks_like_mail(copy.raw):
-            _log.warning("%s: %s is not mail; skipped", folder.name, copy.name)
-            return _Seen(copy.name, b"", copy.arrived, None)
-        message = parse(copy.raw)
-        return _Seen(copy.name, identity(message), copy.arrived, message)
+    def _batch_of(self, changes: _Changes, copies: Sequence[Copy], *, in_bulk: bool) -> _Batch:
+        batch = _Batch()
+        messages = self._examine(changes, copies, batch)
+        stored = self._sightings.whereabouts(found.identity for found in messages)
+        for identity, (place, deliveries, settled) in stored.items():
+            places = {delivery: Place(at) for delivery, at in deliveries.items()}
+            batch.memories[identity] = Memory(Place(place), places, settled)
+        for found in messages:
+            name, identity = found.copy.name, found.identity
+            memory, since = batch.memories.get(identity), self._grace_start(changes, found.copy)
+            meaning = moves.interpret(memory, self._sighting(changes, found, memory, since))
+            batch.memories[identity] = meaning.memory
+            waiting = since if meaning.wait else None
+            batch.copies[name] = CopyState(name, identity, changes.flags[name], waiting, gone=None)
+            if meaning.wait:
+                self._again_at(since + self._grace)
+            if meaning.conclusion:
+                spam, ground, reason = meaning.conclusion
+                kind = kinds.kind_of(ground, in_bulk=in_bulk)
+                packed, owner = found.examined.study.packed, self._account.owner
+                batch.lessons.append(
+                    NewLesson(identity, packed, owner, spam, kind, changes.folder.name, reason)
+                )
+        return batch
 
-    def _record(self, work: _Work, batch: list[_Seen]) -> None:
-        """Lessons are stored together with the sightings that led to them, or not at all."""
-        stored = self._sightings.whereabouts(seen.identity for seen in batch)
-        memories = {
-            key: moves.Memory(Place(place), {name: Place(at) for name, at in deliveries.items()}, settled)
-            for key, (place, deliveries, settled) in stored.items()
-        }
-        copies, teachings = [], []
-        for seen in batch:
-            waiting = None
-            if seen.message:
-                memory, since = memories.get(seen.identity), self._grace_start(work, seen)
-                decision = moves.decide(memory, self._sighting(work, seen, seen.message, memory, since))
-                memories[seen.identity] = decision.memory
-                if decision.wait:
-                    waiting = since
-                    self._again_in(since + self._grace - self._now)
-                if decision.lesson:
-                    teachings.append(self._teaching(work, seen, seen.message, decision.lesson))
-            copies.append(CopyState(seen.name, seen.identity, work.listing[seen.name], waiting, None))
+    def _examine(self, changes: _Changes, copies: Sequence[Copy], batch: _Batch) -> list[_Found]:
+        """Copies that cannot be read are set aside in the batch."""
+        folder, owner = changes.folder, self._account.owner
+        jobs = [Job(copy.raw, folder.name in self._report_folders, owner) for copy in copies]
+        readable: list[tuple[Copy, Examined]] = []
+        for copy, (result, overrun) in zip(copies, self._examiners.read(jobs), strict=True):
+            if isinstance(result, list):
+                readable += [(copy, examined) for examined in result]
+                continue
+            origin, cause = _origin(folder, copy.name), result or str(overrun)
+            _log.warning("%s is set aside: %s", origin, cause)
+            batch.set_aside.append(Unlearned(origin, owner, cause, self._now))
+            batch.copies[copy.name] = CopyState(copy.name, _SET_ASIDE, changes.flags[copy.name], None, None)
+        forwards = sum(examined.study.is_forward for _, examined in readable)
+        if folder.place == Place.SPAM and forwards > len(readable) / 2:
+            _log.warning("%s holds forwarded reports; `attached: true` learns what they report", folder.name)
+        identities = stored_identities(self._store, [examined.study.identities for _, examined in readable])
+        return [
+            _Found(copy, identity, examined)
+            for (copy, examined), identity in zip(readable, identities, strict=True)
+        ]
+
+    def _save(self, changes: _Changes, batch: _Batch) -> None:
+        folder = changes.folder
+        was_set_aside = [
+            _origin(folder, name)
+            for name in batch.copies
+            if name in changes.known and changes.known[name].identity == _SET_ASIDE
+        ]
         with self._store.database.transaction():
-            outcomes = self._store.ledger.teach(teachings)
-            self._sightings.save_copies(work.id, copies)
-            self._sightings.save_whereabouts(memories.items())
+            outcomes = self._store.ledger.teach(batch.lessons)
+            self._sightings.save_copies(changes.id, batch.copies.values())
+            self._sightings.save_whereabouts(batch.memories.items())
+            self._store.set_aside.remove(was_set_aside)
+            self._store.set_aside.add(batch.set_aside)
         if taught := len(outcomes) - outcomes.count(Outcome.KNOWN):
-            self._result.learned.add(work.folder.name)
-            _log.info(
-                "learned %d from %s (%d relabelled)",
-                taught,
-                work.folder.name,
-                outcomes.count(Outcome.RELABELLED),
-            )
+            self._result.learned.add(folder.name)
+            relabelled = outcomes.count(Outcome.RELABELLED)
+            _log.info("learned %d from %s (%d relabelled)", taught, folder.name, relabelled)
 
-    def _grace_start(self, work: _Work, seen: _Seen) -> float:
-        before = work.known.get(seen.name)
+    def _grace_start(self, changes: _Changes, copy: Copy) -> float:
+        before = changes.known.get(copy.name)
         if before is None:
-            return min(seen.arrived, self._now)
+            return min(copy.arrived, self._now)
         # Old mail that is opened today may yet be junked today.
-        return before.waiting or (self._now if READ not in before.flags else seen.arrived)
+        return before.waiting or (copy.arrived if READ in before.flags else self._now)
 
     def _sighting(
-        self, work: _Work, seen: _Seen, message: Entity, memory: moves.Memory | None, since: float
+        self, changes: _Changes, found: _Found, memory: Memory | None, since: float
     ) -> moves.Sighting:
-        before = work.known.get(seen.name)
-        came_back = bool(before.gone) if before else (work.folder.place, seen.identity) in self._just_left
-        arrived = before is None and not came_back
-        if came_back and memory and memory.place != work.folder.place:
-            # It has moved here only if it has left the other place.
-            arrived = memory.place not in map(
-                self._places.get, self._sightings.folders_holding(seen.identity)
-            )
+        place, flags = changes.folder.place, changes.flags[found.copy.name]
+        before, examined = changes.known.get(found.copy.name), found.examined
+        # In Junk, or with a verdict, mail in the user's own name is a forgery.
+        is_own_writing = examined.is_by_owner and place == Place.ORDINARY and examined.flagged is None
         return moves.Sighting(
-            place=work.folder.place,
-            flags=work.listing[seen.name],
+            place=place,
+            flags=flags,
             earlier_flags=before.flags if before else None,
-            arrived=arrived,
-            flagged=_FLAGGED.get(message.get(self._verdict_header)),
-            delivery=delivery(message.fields),
-            waited=since + self._grace <= self._now or not self._grace,
+            arrived=self._has_arrived(place, found.identity, before, memory),
+            flagged=examined.flagged,
+            delivery=examined.delivery,
+            waited=self._has_waited(since),
             filed_by_us=self._account.filed_by_us,
+            outgoing=examined.is_submission or is_own_writing,
+            was_corrected=CLIENT_JUNK in flags and memory is not None and self._was_corrected(found.identity),
         )
 
-    def _teaching(self, work: _Work, seen: _Seen, message: Entity, lesson: moves.Conclusion) -> NewLesson:
-        in_bulk = work.folder.place in (Place.HAM, Place.SPAM) and len(work.listing) > FEW
-        authority = Authority.TRAINING if in_bulk else lesson.authority
-        packed = packed_extract(message)
-        return NewLesson(
-            seen.identity,
-            packed,
-            self._account.owner,
-            lesson.spam,
-            authority,
-            work.folder.name,
-            lesson.reason,
-        )
+    def _has_arrived(
+        self, place: Place, identity: bytes, before: CopyState | None, memory: Memory | None
+    ) -> bool:
+        came_back = bool(before.gone) if before else (place, identity) in self._just_left
+        if not came_back:
+            return before is None
+        if memory is None or memory.place == place:
+            return False
+        # It has moved here only if it has left the other place.
+        still_in = {self._places.get(folder) for folder in self._sightings.folders_holding(identity)}
+        return memory.place not in still_in
+
+    def _was_corrected(self, identity: bytes) -> bool:
+        events = self._store.ledger.history(Selection([identity], self._account.owner))
+        return any(event.standing and Authority(event.authority).is_deliberate for event in events)
+
+
+def _origin(folder: Folder, name: str) -> str:
+    return f"{folder.name}, message {name}"

@@ -1,9 +1,14 @@
-"""Follows the sources, a thread for each, so that one that hangs holds up no other."""
+"""Follows the sources, a thread for each, so that one that hangs holds up no other.
+
+Trouble is logged once, stored for `spamd status`, and tried again.
+"""
 
 import logging
+import math
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,41 +16,54 @@ from typing import NamedTuple
 from spamd.config import Config
 from spamd.errors import SpamdError, StoreError
 from spamd.mailboxes.accounts import Pass
+from spamd.mailboxes.examining import examiners
 from spamd.mailboxes.sources import Feed, feeds
 from spamd.store import sightings
 from spamd.store.opening import open_store
 from spamd.store.store import Store
 
-_LEASE_RETRY = 2.0
-_LONGEST_BACK_OFF = 300
-_REPORT_EVERY = 10
+_RETRY_SECONDS = 2.0  # for the store, and for another daemon's lease
+_SHORTEST_WAIT_SECONDS = 0.05
+_LONGEST_BACK_OFF_SECONDS = 300
+_LONGEST_BACK_OFF_INTERVALS = 4
+_REPORT_EVERY_SECONDS = 10
 _STOP_SECONDS = 2
+_MOST_NAMED = 100  # of one source's problems
 _log = logging.getLogger(__name__)
 
 
 class Round(NamedTuple):
     errors: dict[str, list[str]]  # by source; an empty list is a success
-    learned: set[str]
+    learned: set[str]  # sources
     watched: set[Path]
     again_at: float
 
 
-def look(store: Store, feed: Feed, stopping: Callable[[], bool] = bool) -> Round:
+def _never() -> bool:
+    return False
+
+
+def look(store: Store, feed: Feed, stopping: Callable[[], bool] = _never) -> Round:
     """One pass over those of the feed's sources that no other daemon follows."""
     ours = [source for source in feed.sources if store.database.lease(source.name)]
     errors: dict[str, list[str]] = {source.name: [] for source in ours}
     learned: set[str] = set()
     watched: set[Path] = set()
-    again_at = float("inf") if len(ours) == len(feed.sources) else time.time() + _LEASE_RETRY
-    for account in feed.accounts(ours, lambda name, error: errors[name].append(error)) if ours else ():
-        result = Pass(store, feed.config, account, stopping).run()
-        for folder, error in result.errors.items():
-            errors[feed.source_of(folder)].append(error)
-        learned.update(map(feed.source_of, result.learned))
-        watched.update(directory for folder in account.folders for directory in folder.watched)
-        again_at = min(again_at, result.again_at)
-        if stopping():
-            break
+    again_at = math.inf if len(ours) == len(feed.sources) else time.time() + _RETRY_SECONDS
+
+    def complain(source: str, problem: str) -> None:
+        errors[source].append(problem)
+
+    with examiners(feed.config) as readers:
+        for account in feed.accounts(ours, complain) if ours else ():
+            result = Pass(store, feed.config, account, readers, stopping).run()
+            for folder, problem in result.errors.items():
+                complain(feed.source_of(folder), problem)
+            learned.update(map(feed.source_of, result.learned))
+            watched.update(result.watched)
+            again_at = min(again_at, result.again_at)
+            if stopping():
+                break
     return Round(errors, learned, watched, again_at)
 
 
@@ -53,8 +71,8 @@ class Background:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._stop = threading.Event()
-        self._errors: dict[str, str | None] = {}
-        self._reported: dict[str, float] = {}
+        self._problems: dict[str, Sequence[str]] = {}  # by source
+        self._report_due: dict[str, float] = {}
         self._threads = [
             threading.Thread(target=self._follow, args=(feed,), daemon=True) for feed in feeds(config)
         ]
@@ -63,7 +81,8 @@ class Background:
 
     @property
     def failing(self) -> int:
-        return sum(map(bool, list(self._errors.values())))
+        """How many sources have a problem."""
+        return sum(1 for problems in list(self._problems.values()) if problems)
 
     def stop(self) -> None:
         self._stop.set()
@@ -72,45 +91,74 @@ class Background:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _follow(self, feed: Feed) -> None:
-        interval, failures = self._config.learn.interval, 0
+        _give_way_to_mail()
+        failures = 0
         store: Store | None = None
         while not self._stop.is_set():
             try:
                 store = store or open_store(self._config)
-                store.ledger.position()  # notices a lost connection, and with it a lost lease
-                errors, learned, watched, again_at = look(store, feed, self._stop.is_set)
-                for name, problems in errors.items():
-                    more = f" (and {len(problems) - 1} more)" * (len(problems) > 1)
-                    self._report(
-                        store, name, problems[0] + more if problems else None, learned=name in learned
-                    )
-                feed.wait(max(0.05, min(interval, again_at - time.time())), watched, self._stop)
+                self._look_and_wait(store, feed)
                 failures = 0
             except Exception as error:
-                if not isinstance(error, SpamdError | OSError):
-                    _log.exception("unexpected failure in %s", feed.sources[0].name)
                 if store and isinstance(error, StoreError):
                     store.close()
                     store = None
-                for source in feed.sources:
-                    with suppress(StoreError):
-                        self._report(store, source.name, str(error), learned=False)
+                self._report_failure(store, feed, error)
                 feed.close()
                 failures += 1
-                longest = (
-                    _LEASE_RETRY if isinstance(error, StoreError) else min(_LONGEST_BACK_OFF, 4 * interval)
-                )
-                self._stop.wait(min(2 ** min(failures, 10) / 2, longest))
+                self._stop.wait(self._back_off(failures, error))
         feed.close()
         if store:
             store.close()
 
-    def _report(self, store: Store | None, name: str, error: str | None, *, learned: bool) -> None:
-        changed = error != self._errors.get(name)
-        if changed:
-            _log.log(logging.ERROR if error else logging.INFO, "source %s: %s", name, error or "works again")
-        self._errors[name] = error
-        if store and (changed or learned or time.time() - self._reported.get(name, 0) > _REPORT_EVERY):
-            self._reported[name] = 0
-            sightings.report(store.database, name, error, learned=learned)
-            self._reported[name] = time.time()
+    def _look_and_wait(self, store: Store, feed: Feed) -> None:
+        store.ledger.position()  # notices a lost connection, and with it a lost lease
+        found = look(store, feed, self._stop.is_set)
+        for source, problems in found.errors.items():
+            self._report(store, source, problems, learned=source in found.learned)
+        seconds = min(self._config.learn.interval, found.again_at - time.time())
+        feed.wait(max(_SHORTEST_WAIT_SECONDS, seconds), found.watched, self._stop)
+
+    def _back_off(self, failures: int, error: Exception) -> float:
+        """A second, and twice as long after each further failure."""
+        if isinstance(error, StoreError):
+            longest = _RETRY_SECONDS
+        else:
+            longest = min(
+                _LONGEST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_INTERVALS * self._config.learn.interval
+            )
+        return min(2.0 ** min(failures - 1, 10), longest)
+
+    def _report_failure(self, store: Store | None, feed: Feed, error: Exception) -> None:
+        if not isinstance(error, SpamdError | OSError):
+            _log.error("unexpected failure in %s", feed.sources[0].name, exc_info=error)
+        for source in feed.sources:
+            with suppress(StoreError):
+                self._report(store, source.name, [str(error)], learned=False)
+
+    def _report(self, store: Store | None, source: str, problems: Sequence[str], *, learned: bool) -> None:
+        before, self._problems[source] = self._problems.get(source, []), problems
+        logged = set(before)
+        for problem in problems[:_MOST_NAMED]:
+            if problem not in logged:
+                _log.error("source %s: %s", source, problem)
+        if before and not problems:
+            _log.info("source %s: works again", source)
+        if problems != before or learned:
+            self._report_due[source] = 0
+        if store and time.time() >= self._report_due.get(source, 0):
+            sightings.report(store.database, source, _one_to_a_line(problems), learned=learned)
+            self._report_due[source] = time.time() + _REPORT_EVERY_SECONDS
+
+
+def _one_to_a_line(problems: Sequence[str]) -> str | None:
+    lines = [problem.replace("\n", " ") for problem in problems[:_MOST_NAMED]]
+    if len(problems) > _MOST_NAMED:
+        lines.append(f"and {len(problems) - _MOST_NAMED} more")
+    return "\n".join(lines) or None
+
+
+def _give_way_to_mail() -> None:
+    """This thread, and the sandboxes that it starts, no longer interrupt others when they wake."""
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 # A copy's flags are a string of these.
 READ, JUNK_KEYWORD, NOT_JUNK_KEYWORD = "R", "J", "N"
+# The keywords Junk and NonJunk, which Thunderbird's own filter sets too.
+CLIENT_JUNK, CLIENT_NOT_JUNK = "j", "n"
 
 # A change in the same tick of the file system's clock would leave the same time stamp.
 _TICK_SECONDS = 1.0
 _KEYWORDS = {"junk": JUNK_KEYWORD, "notjunk": NOT_JUNK_KEYWORD, "nonjunk": NOT_JUNK_KEYWORD}
+_CLIENT_KEYWORDS = {"junk": CLIENT_JUNK, "nonjunk": CLIENT_NOT_JUNK}
 
 
 class Place(StrEnum):
@@ -75,10 +78,11 @@ class Account(NamedTuple):
 
 
 def flags(*, read: bool, keywords: Iterable[str]) -> str:
-    """A copy's flags. The Junk and NotJunk keywords together say nothing."""
-    meanings = {_KEYWORDS.get(keyword.lower().lstrip("$")) for keyword in keywords}
-    said = [meaning for meaning in meanings if meaning]
-    return (READ if read else "") + (said[0] if len(said) == 1 else "")
+    """A person's keyword wins over a client's. Two that contradict each other say nothing."""
+    names = {keyword.lower() for keyword in keywords}
+    persons = {_KEYWORDS.get(name.lstrip("$"), "") for name in names - _CLIENT_KEYWORDS.keys()} - {""}
+    marks = persons or {mark for name, mark in _CLIENT_KEYWORDS.items() if name in names}
+    return (READ if read else "") + (marks.pop() if len(marks) == 1 else "")
 
 
 def stamp_of(paths: Iterable[Path]) -> str | None:

@@ -1,28 +1,39 @@
 """Training on request: streams the messages at some paths into the ledger."""
 
+import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 from spamd.config import Config
-from spamd.isolation.parallel import spread
-from spamd.mail.message import Entity, identity, looks_like_mail, parse
+from spamd.mail import wrappers
+from spamd.mail.message import Entity, looks_like_mail, parse
 from spamd.mailboxes import mbox, paths
 from spamd.mailboxes.base import Place
+from spamd.mailboxes.examining import NOTHING_ATTACHED
 from spamd.mailboxes.names import FolderNames
 from spamd.model.lessons import Authority
+from spamd.pipeline.teaching import readers_for
 from spamd.store.ledger import NewLesson, Outcome
+from spamd.store.set_aside import Unlearned
 from spamd.store.store import Store
-from spamd.training.teaching import FEW, chunks, packed_extract
+from spamd.training import kinds
+from spamd.training.studies import Identities, stored_identities, study
+from spamd.training.teaching import chunks
 
-_ALWAYS_FEW = 5
+Advance = Callable[[int], object]  # is told of each step of progress, in bytes
+
+_log = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
     path: str
     spam: bool | None  # None for a Takeout export, in which each message has its labels
+    attached: bool = False  # learn the messages attached to these
 
 
 class Prepared(NamedTuple):
@@ -30,20 +41,37 @@ class Prepared(NamedTuple):
     identity: bytes
     packed: bytes
     spam: bool
+    former_identities: Sequence[bytes] = ()
     contradicts_label: bool = False
+    is_forward: bool = False
 
 
 class Skipped(NamedTuple):
     origin: str
     reason: str
+    is_too_costly: bool = False
+
+
+Batch = list[Prepared | Skipped]
 
 
 @dataclass
 class Summary:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
-    skipped: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)  # by reason
     examples: dict[str, str] = field(default_factory=dict)  # of each reason to skip
     gmail_spam_as_ham: int = 0
+    messages: Counter[str] = field(default_factory=Counter)  # by source, as are the forwards
+    forwards: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def sources_of_reports(self) -> list[str]:
+        """Those in which most messages only forward another."""
+        return [source for source, count in self.forwards.items() if count > self.messages[source] / 2]
+
+
+def _unwatched(steps: int) -> None:
+    """Progress that nobody sees."""
 
 
 def opened(item: paths.Item) -> Entity | Skipped:
@@ -54,66 +82,75 @@ def opened(item: paths.Item) -> Entity | Skipped:
     return Skipped(item.origin, reason) if reason else message
 
 
-def batches(*locations: str, advance: Callable[[int], object] = int) -> Iterator[list[paths.Item]]:
-    return chunks(
-        (item for path in locations for item in paths.read(path, advance)), lambda item: len(item.raw)
-    )
+def batches(*locations: str, advance: Advance = _unwatched) -> Iterator[list[paths.Item]]:
+    return _in_batches(item for path in locations for item in paths.read(path, advance))
 
 
-def prepared(
-    source: Input, config: Config, workers: int, advance: Callable[[int], object] = int
-) -> Iterator[list[Prepared | Skipped]]:
+def _in_batches(items: Iterable[paths.Item]) -> Iterator[list[paths.Item]]:
+    return chunks(items, lambda item: len(item.raw))
+
+
+def prepared(source: Input, config: Config, workers: int, advance: Advance = _unwatched) -> Iterator[Batch]:
     names = FolderNames(config.learn.junk_folders, config.learn.trash_folders)
-
-    def prepare(item: paths.Item) -> Prepared | Skipped:
-        message = opened(item)
-        if isinstance(message, Skipped):
-            return message
-        labels = mbox.gmail_labels(message)
-        place = names.place_by_labels(labels) if labels else None
-        if source.spam is None and place is None:
-            return Skipped(item.origin, "in Trash, Sent or Drafts" if labels else "no X-Gmail-Labels header")
-        spam = place == Place.JUNK if source.spam is None else source.spam
-        return Prepared(
-            item.origin, identity(message), packed_extract(message), spam, place == Place.JUNK and not spam
-        )
-
     items = paths.read_labelled(source.path, source.spam, names, advance)
-    return spread(
-        lambda batch: [prepare(item) for item in batch], chunks(items, lambda item: len(item.raw)), workers
-    )
+    with readers_for(partial(_prepare, source, names)) as readers:
+        for reads in readers.spread(_in_batches(items), workers):
+            batch: Batch = []
+            for item, (result, overrun) in reads:
+                batch += result or [Skipped(item.origin, str(overrun), is_too_costly=True)]
+            yield batch
 
 
-def train(
-    store: Store, work: Iterable[tuple[str, Iterator[list[Prepared | Skipped]]]], owner: str
-) -> Summary:
-    """`work` is each source's name with its messages. Every batch is committed as it goes."""
-    summary, known = Summary(), sum(store.ledger.counts())
-    few = min(FEW, max(_ALWAYS_FEW, known // 10)) if known else 0
-    for source, stream in work:
-        first = next(stream, [])
-        authority = Authority.CORRECTION if len(first) <= few else Authority.TRAINING
-        for batch in chain([first], stream):
-            _teach(store, batch, summary, owner, authority, source)
+def _prepare(source: Input, names: FolderNames, item: paths.Item) -> Batch:
+    copy = opened(item)
+    if isinstance(copy, Skipped):
+        return [copy]
+    labels = mbox.gmail_labels(copy)
+    place = names.place_by_labels(labels) if labels else None
+    if source.spam is None and place is None:
+        return [Skipped(item.origin, "in Trash, Sent or Drafts" if labels else "no X-Gmail-Labels header")]
+    spam = place == Place.JUNK if source.spam is None else source.spam
+    contradicts_label = place == Place.JUNK and not spam
+    studies = map(study, wrappers.attached(copy) if source.attached else [copy])
+    return [
+        Prepared(item.origin, current, packed, spam, former, contradicts_label, is_forward)
+        for (current, former), packed, is_forward in studies
+    ] or [Skipped(item.origin, NOTHING_ATTACHED)]
+
+
+def train(store: Store, sources: Iterable[tuple[str, Iterator[Batch]]], owner: str) -> Summary:
+    """`sources` are names with their messages. Every batch is committed as it goes."""
+    rest = ((source, batch) for source, stream in sources for batch in stream)
+    ahead, messages = [], 0
+    while messages <= kinds.MOST_PICKED_BY_HAND and (following := next(rest, None)):
+        ahead.append(following)
+        messages += sum(isinstance(item, Prepared) for item in following[1])
+    kind = kinds.kind_of(kinds.Ground.HANDED_IN, in_bulk=kinds.is_bulk(store, messages))
+    summary = Summary()
+    for source, batch in chain(ahead, rest):
+        _note_skipped(store, [item for item in batch if isinstance(item, Skipped)], owner, summary)
+        _teach(store, [item for item in batch if isinstance(item, Prepared)], owner, kind, source, summary)
     return summary
 
 
+def _note_skipped(store: Store, skipped: Sequence[Skipped], owner: str, summary: Summary) -> None:
+    for origin, reason, is_too_costly in skipped:
+        summary.skipped[reason] += 1
+        summary.examples.setdefault(reason, origin)
+        if is_too_costly:
+            _log.warning("%s is set aside: %s", origin, reason)
+            store.set_aside.add([Unlearned(origin, owner, reason, time.time())])
+
+
 def _teach(
-    store: Store,
-    batch: Sequence[Prepared | Skipped],
-    summary: Summary,
-    owner: str,
-    authority: Authority,
-    source: str,
+    store: Store, messages: Sequence[Prepared], owner: str, kind: Authority, source: str, summary: Summary
 ) -> None:
-    teachings = []
-    for item in batch:
-        if isinstance(item, Skipped):
-            summary.skipped[item.reason] += 1
-            summary.examples.setdefault(item.reason, item.origin)
-        else:
-            summary.gmail_spam_as_ham += item.contradicts_label
-            teachings.append(
-                NewLesson(item.identity, item.packed, owner, item.spam, authority, source, "trained")
-            )
-    summary.outcomes.update(store.ledger.teach(teachings))
+    identities = [Identities(message.identity, message.former_identities) for message in messages]
+    lessons = [
+        NewLesson(identity, message.packed, owner, message.spam, kind, source, "trained")
+        for message, identity in zip(messages, stored_identities(store, identities), strict=True)
+    ]
+    summary.outcomes.update(store.ledger.teach(lessons))
+    summary.gmail_spam_as_ham += sum(message.contradicts_label for message in messages)
+    summary.messages[source] += len(messages)
+    summary.forwards[source] += sum(message.is_forward for message in messages)

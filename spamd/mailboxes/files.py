@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spamd.errors import FolderError
-from spamd.mail.message import Entity, identity, parse
+from spamd.mail.identity import format_1_identity
+from spamd.mail.message import Entity, parse
 from spamd.mailboxes import containers, mbox, paths
 from spamd.mailboxes.base import BusyError, Copy, Folder, Place, stamp_of
 from spamd.mailboxes.confinement import Confinement, in_words
@@ -89,7 +90,7 @@ class FileFolder(Folder):
         for item in _items(path, self._confinement):
             if name := name_by_offset.get(item.offset):
                 message, (_, listed) = parse(item.raw), self._entries[name]
-                if identity(message) == listed.identity:  # else the file was rewritten meanwhile
+                if format_1_identity(message) == listed.identity:  # else the file was rewritten meanwhile
                     yield Copy(name, item.raw, min(modified, _arrival(item.raw, message) or modified))
 
     def _entries_of(self, path: Path) -> list[_Entry]:
@@ -196,7 +197,7 @@ def _scan(path: Path, stamp: str | None, confinement: Confinement) -> _Scan:
     entries, last = [], None
     for last in _items(path, confinement):
         message = parse(last.raw)
-        entries.append(_Entry(identity(message), last.offset, mbox.marks(message)))
+        entries.append(_Entry(format_1_identity(message), last.offset, mbox.marks(message)))
     after = path.stat()
     has_changed = (before.st_ino, before.st_ctime_ns) != (after.st_ino, after.st_ctime_ns)
     if has_changed or _is_locked(path, confinement):

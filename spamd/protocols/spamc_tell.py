@@ -4,10 +4,10 @@ import logging
 
 from spamd.config import Config
 from spamd.errors import StoreError
+from spamd.pipeline import teaching
 from spamd.protocols.spamc_framing import OK, Exit, failure
-from spamd.store.ledger import Outcome, Selection
+from spamd.store.ledger import Outcome
 from spamd.store.opening import open_store
-from spamd.training.teaching import correction
 
 _log = logging.getLogger(__name__)
 
@@ -20,13 +20,17 @@ def tell(config: Config, headers: dict[str, str], raw: bytes) -> bytes:
     setting, removing = "local" in headers.get("set", ""), "local" in headers.get("remove", "")
     if setting == removing or (setting and label not in ("ham", "spam")):
         return failure(Exit.PROTOCOL, "TELL needs 'Set: local' with a Message-class, or 'Remove: local'")
-    teaching = correction(config, raw, spam=label == "spam", user=headers.get("user"), source="spamc")
+    user = headers.get("user", "")
     try:
         with open_store(config) as store:
             if setting:
-                changed = store.ledger.teach([teaching]) != [Outcome.KNOWN]
+                outcome = teaching.teach(store, config, raw, spam=label == "spam", user=user, source="spamc")
+                changed = outcome != Outcome.KNOWN
             else:
-                changed = store.ledger.forget(Selection([teaching.identity], teaching.owner)) > 0
+                changed = teaching.forget(store, config, raw, user) > 0
+    except teaching.UnreadableError as error:
+        _log.warning("TELL failed: %s", error)
+        return failure(Exit.PROTOCOL, "The message is too costly to read")
     except StoreError as error:
         _log.error("TELL failed: %s", error)
         return failure(Exit.TEMPORARY, "The store cannot be written")

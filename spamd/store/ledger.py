@@ -8,7 +8,7 @@ import sys
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
@@ -96,7 +96,7 @@ class Ledger:
         self.database = database
 
     def teach(self, teachings: Sequence[NewLesson]) -> list[Outcome]:
-        """Record claims, in one transaction. Relabelling a message on purpose is a correction."""
+        """Record claims, in one transaction."""
         database, now = self.database, time.time()
         outcomes, events, extracts, changed = [], [], [], {}
         with database.transaction():
@@ -114,8 +114,6 @@ class Ledger:
                 own = [claim for claim in standing if claim.owner == owner]
                 rivals = own or (standing if authority.is_deliberate else [])
                 relabels = bool(rivals) and _strongest(rivals).spam != spam
-                if relabels and authority.is_deliberate:
-                    authority = Authority.CORRECTION
                 outcomes.append(Outcome.RELABELLED if relabels else Outcome.KNOWN if own else Outcome.LEARNED)
                 seq += 1
                 standing.append(Lesson(owner, spam, authority, seq))
@@ -277,6 +275,16 @@ class Ledger:
         query = "SELECT identity, spam, deliberate FROM messages WHERE identity IN ({})"
         rows = self.database.rows_in(query, set(identities))
         return {identity: Label(bool(spam), bool(deliberate)) for identity, spam, deliberate in rows}
+
+    def known_identities(self, identities: Collection[bytes]) -> set[bytes]:
+        """Those that were taught or seen in a folder. What was forgotten is still known to have been seen."""
+        return {
+            identity
+            for table in ("messages", "whereabouts")
+            for (identity,) in self.database.rows_in(
+                f"SELECT identity FROM {table} WHERE identity IN ({{}})", identities
+            )
+        }
 
     def _ids(self, identities: Iterable[bytes]) -> dict[bytes, int]:
         rows = self.database.rows_in(

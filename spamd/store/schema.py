@@ -192,6 +192,9 @@ BOOKMARKS = Table(
     key=("account",),
     owner="owner",
 )
+SET_ASIDE = Table(
+    "set_aside", {"origin": TEXT, "owner": TEXT, "cause": TEXT, "time": REAL}, key=("origin",), owner="owner"
+)
 
 MIGRATIONS = (
     Migration(
@@ -220,6 +223,7 @@ MIGRATIONS = (
             HELD_CHUNKS,
             CORRESPONDENTS,
             AUDIT,
+            SET_ASIDE,
             ACCOUNTS,
             FILINGS,
             BOOKMARKS,

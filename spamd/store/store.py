@@ -14,6 +14,7 @@ from spamd.store.journal import Journal
 from spamd.store.ledger import Ledger
 from spamd.store.postgresql import PostgreSQL
 from spamd.store.rules import Rules
+from spamd.store.set_aside import SetAside
 from spamd.store.sqlite import IN_MEMORY, SQLite
 from spamd.store.tallies import Tallies
 from spamd.store.wire_signs import WireSigns
@@ -42,6 +43,7 @@ class Store:
         self.rules = Rules(database)
         self.held = Held(database)
         self.correspondents = Correspondents(database)
+        self.set_aside = SetAside(database)
         self.audit = Audit(database)
 
     def close(self) -> None:

@@ -1,23 +1,17 @@
-"""Turns raw messages into what the ledger stores."""
+"""What all who teach share: batches, the ledger's bounds, and what is still missing."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from spamd.config import Config
-from spamd.config.users import canonical
 from spamd.mail.extract import extract
-from spamd.mail.message import Entity, identity, parse
-from spamd.model.lessons import Authority
+from spamd.mail.message import Entity
 from spamd.model.trainer import MINIMUM_OF_EACH
-from spamd.store.ledger import NewLesson
 from spamd.store.packing import pack
 from spamd.store.store import Store
 
 T = TypeVar("T")
-
-# Up to this many messages at once were picked by hand, and count as corrections.
-FEW = 100
 
 _CHUNK_MESSAGES = 256
 _CHUNK_BYTES = 4 * 1024 * 1024
@@ -44,19 +38,6 @@ def enforce_bounds(store: Store, config: Config) -> None:
 
 def packed_extract(message: Entity) -> bytes:
     return pack(extract(message))
-
-
-def correction(config: Config, raw: bytes, *, spam: bool, user: str | None, source: str) -> NewLesson:
-    message, owner = parse(raw), canonical(user or "", config.users)
-    return NewLesson(
-        identity(message),
-        packed_extract(message),
-        owner,
-        spam,
-        Authority.CORRECTION,
-        source,
-        "taught on request",
-    )
 
 
 def chunks(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:

@@ -5,7 +5,8 @@ import numpy as np
 from spamd.config import Config
 from spamd.evidence.features import featurize
 from spamd.mail.extract import extract
-from spamd.mail.message import identity, parse
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from spamd.mailboxes.bulk import Prepared
 from spamd.model.lessons import Authority
 from spamd.pipeline.envelope import Envelope
