@@ -1,0 +1,93 @@
+"""A small internet of senders: their keys and records, and mail signed by dkimpy."""
+
+import base64
+from functools import cache
+
+import dkim
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
+
+from spamd.config.settings import Config, Dns
+from spamd.mail.extract import extract
+from spamd.mail.message import parse
+from spamd.senders.origin import Origin
+from spamd.senders.survey import survey
+from tests.support.dns import record, txt
+
+BANK, FORWARDER, STRANGER, LISTED = "192.0.2.10", "198.51.100.20", "203.0.113.30", "203.0.113.66"
+FROM_BANK = Origin(BANK, "mail.bank.example", "bounces@bank.example")
+
+
+@cache
+def _private(kind):
+    return rsa.generate_private_key(65537, 2048) if kind == "rsa" else ed25519.Ed25519PrivateKey.generate()
+
+
+def _secret(kind):
+    if kind == "ed25519":
+        return base64.b64encode(_private(kind).private_bytes_raw())
+    form = serialization.PrivateFormat.TraditionalOpenSSL
+    return _private(kind).private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
+
+
+def key_text(kind="rsa"):
+    public = _private(kind).public_key()
+    if kind == "ed25519":
+        data = public.public_bytes_raw()
+    else:
+        data = public.public_bytes(
+            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+    return f"v=DKIM1; k={kind}; p={base64.b64encode(data).decode()}"
+
+
+def records():
+    """Each domain has the selectors `rsa` and `ed25519`. plain.example has no DMARC policy."""
+    domains = "bank.example", "lists.example", "plain.example", "other.example", "strict.example"
+    return [
+        *(
+            txt(f"{kind}._domainkey.{name}", key_text(kind))
+            for name in domains
+            for kind in ("rsa", "ed25519")
+        ),
+        txt("bank.example", "v=spf1 include:_spf.bank.example -all"),
+        txt("_spf.bank.example", f"v=spf1 ip4:{BANK} ip6:2001:db8::/64 -all"),
+        txt("_dmarc.bank.example", "v=DMARC1; p=reject; sp=none"),
+        txt("_dmarc.strict.example", "v=DMARC1; p=quarantine; adkim=s"),
+        txt("lists.example", f"v=spf1 ip4:{FORWARDER} -all"),
+        record("10.2.0.192.in-addr.arpa", "PTR", "mail.bank.example."),
+        record("mail.bank.example", "A", BANK),
+        record("20.100.51.198.in-addr.arpa", "PTR", "mx.lists.example."),
+        record("mx.lists.example", "A", FORWARDER),
+        record("66.113.0.203.in-addr.arpa", "PTR", "mail.bank.example."),
+        record("2.0.0.127.clients.example", "A", "127.0.0.2"),
+        record("66.113.0.203.clients.example", "A", "127.0.0.4"),
+        record("test.domains.example", "A", "127.0.1.2"),
+        record("pills.example.domains.example", "A", "127.0.1.2"),
+    ]
+
+
+def letter(author="Bank <news@bank.example>", body="Your  statement is ready. \n\n", headers=""):
+    text = f"From: {author}\nTo: ann@example.org\nSubject:  Your\n\tstatement\n{headers}\n{body}"
+    return text.replace("\n", "\r\n").encode()
+
+
+def signed(raw, domain="bank.example", kind="rsa", form="relaxed/relaxed", selector=None, **options):
+    options.setdefault("signature_algorithm", f"{kind}-sha256".encode())
+    names = (selector or kind).encode(), domain.encode()
+    return dkim.sign(raw, *names, _secret(kind), canonicalize=form.encode().split(b"/"), **options) + raw
+
+
+def sealed(raw, domain="lists.example", saw="dmarc=pass header.from=bank.example"):
+    chain = "pass" if b"ARC-Seal" in raw else "none"
+    raw = f"Authentication-Results: {domain}; arc={chain}; {saw}\r\n".encode() + raw
+    return b"".join(dkim.arc_sign(raw, b"rsa", domain.encode(), _secret("rsa"), domain.encode())) + raw
+
+
+def config_for(server, trusted_relays=(), **dns):
+    return Config(hostname="mx.example.org", trusted_relays=trusted_relays, dns=Dns(server.address, **dns))
+
+
+def surveyed(raw, told, config):
+    message = parse(raw)
+    return survey(raw, message, extract(message), told, config)
