@@ -4,8 +4,8 @@ Any text is accepted: what is not a domain name is owned by nobody but itself.
 """
 
 from functools import cache, lru_cache
-from ipaddress import ip_address
-from typing import TYPE_CHECKING
+from ipaddress import ip_address, ip_network
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from publicsuffixlist import PublicSuffixList
@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 253  # RFC 1035
 _REMEMBERED = 20_000
 _PUNYCODE = "xn--"
+_INTERNAL = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
+
+
+class _Standing(NamedTuple):
+    owner: str
+    is_public: bool
+    is_shared: bool
 
 
 def registrable(host: str) -> str:
@@ -20,7 +27,7 @@ def registrable(host: str) -> str:
 
     Customers of a shared host are different owners: ann.github.io and bob.github.io.
     """
-    return _registrable(host[-_LONGEST_NAME:])
+    return _standing(host[-_LONGEST_NAME:]).owner
 
 
 def same_domain(one: str, other: str) -> bool:
@@ -30,12 +37,12 @@ def same_domain(one: str, other: str) -> bool:
 
 def is_public(host: str) -> bool:
     """Whether this name could exist on the internet: it lies below a suffix that is on the list."""
-    return _is_public(registrable(host))
+    return _standing(host[-_LONGEST_NAME:]).is_public
 
 
 def is_on_shared_host(host: str) -> bool:
     """Whether it is a name that a hosting service gives out to anybody, or that service's own."""
-    return _is_on_shared_host(registrable(host))
+    return _standing(host[-_LONGEST_NAME:]).is_shared
 
 
 def is_address(host: str) -> bool:
@@ -46,6 +53,14 @@ def is_address(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def is_internal(host: str) -> bool:
+    """Whether it is an address that only means something inside a site."""
+    if not is_address(host):
+        return False
+    address = ip_address(host.strip("[]"))
+    return address.is_loopback or any(address in network for network in _INTERNAL)
 
 
 def is_free_mail(host: str) -> bool:
@@ -67,23 +82,15 @@ def preload() -> None:
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def _registrable(host: str) -> str:
+def _standing(host: str) -> _Standing:
     name = _in_ascii(host.lower().rstrip("."))
     if is_address(name):
-        return name
-    owned = _suffixes(only_icann=False).privatesuffix(in_unicode(name))
-    return ".".join(name.split(".")[-1 - owned.count(".") :]) if owned else name
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _is_public(domain: str) -> bool:
-    return _suffixes(only_icann=True).privatesuffix(in_unicode(domain), accept_unknown=False) is not None
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _is_on_shared_host(domain: str) -> bool:
-    name = in_unicode(domain)
-    return _suffixes(only_icann=False).publicsuffix(name) != _suffixes(only_icann=True).publicsuffix(name)
+        return _Standing(name, is_public=False, is_shared=False)
+    shown = in_unicode(name)
+    owned = _suffixes(only_icann=False).privatesuffix(shown)
+    registered = _suffixes(only_icann=True).privatesuffix(shown, accept_unknown=False)
+    owner = ".".join(name.split(".")[-1 - owned.count(".") :]) if owned else name
+    return _Standing(owner, is_public=registered is not None, is_shared=registered not in (None, owned))
 
 
 def _in_ascii(name: str) -> str:

@@ -44,11 +44,12 @@ GROUPS: dict[str, tuple[Sign, ...]] = {
         Sign("recipients-hidden", 1.0, "It is addressed to nobody, or only to its own author."),
         Sign("false-reply", 0.8, "Its subject says that it is a reply, but it refers to no message."),
         Sign("marked-urgent", 0.6, "It marks itself as urgent."),
+        Sign("earlier-rdns-none", 0.8, "The mail server noted that the sending server has no name."),
         Sign("earlier-spf-fail", 0.8, "A server on its way noted that the sender was not allowed (SPF)."),
     ),
     "Links": (
         Sign("links-all-elsewhere", 1.2, "None of its links goes to the author's domain."),
-        Sign("links-all-anonymous", 1.8, "All its links go to shorteners, shared hosts or bare addresses."),
+        Sign("links-all-anonymous", 1.6, "All its links go to shorteners, shared hosts or bare addresses."),
         Sign("links-all-the-same", 0.8, "Whatever is clicked in it leads to one and the same page."),
         Sign("link-to-address", 2.0, "A link goes to a bare IP address."),
         Sign("link-look-alike", 3.5, "A link's host imitates another with look-alike letters."),
@@ -70,7 +71,7 @@ GROUPS: dict[str, tuple[Sign, ...]] = {
         Sign("subject-names-recipient", 1.5, "Its subject calls the recipient by their address."),
         Sign("subject-shouts", 0.7, "Its subject is in capitals, or has runs of exclamation marks."),
         Sign("password-field", 3.0, "It has a field for typing a password."),
-        Sign("limit-reached", 1.5, "It has more headers, parts or tags than are read."),
+        Sign("limit-reached", 1.0, "It has more headers, parts or tags than are read."),
     ),
     "Attachments": (
         Sign("active-attachment", 3.0, "An attachment is a program, script, shortcut or disk image."),
@@ -82,7 +83,7 @@ GROUPS: dict[str, tuple[Sign, ...]] = {
         Sign("html-attachment-encoded", 2.0, "An attached page keeps its content encoded in a script."),
         Sign("pdf-link-only", 2.0, "An attached PDF is little more than a link."),
         Sign("pdf-locked", 0.7, "An attached PDF needs a password."),
-        Sign("pdf-unreadable", 0.5, "An attached PDF could not be read."),
+        Sign("pdf-unreadable", 0.0, "An attached PDF could not be read."),
     ),
     "Sender checks": (
         Sign("spf-pass", 0.0, "It came from a server that its return address's domain allows (SPF)."),

@@ -33,9 +33,10 @@ def quotable(token: str, stop_words: frozenset[str]) -> str | None:
 
 @cache
 def _stop_words() -> dict[str, frozenset[str]]:
-    from stop_words import AVAILABLE_LANGUAGES, get_stop_words
+    from stop_words import AVAILABLE_LANGUAGES, get_stop_words  # type: ignore[import-untyped]
 
     found = {language: set(get_stop_words(language)) for language in AVAILABLE_LANGUAGES}
     # Tokens end at an apostrophe, so "doesn't" is met as "doesn".
     found["english"] |= {word.partition("'")[0] for word in found["english"]}
+    found["english"].add("https")  # the list has http and www
     return {language: frozenset(words) for language, words in found.items()}

@@ -39,15 +39,12 @@ def read(written: str | None, decoded: str) -> Author:
 
 def signs(author: Author, message: Extract, headers: Mapping[str, str]) -> Iterator[str]:
     yield from author.signs
+    if "from" not in headers and "received" in headers:
+        yield "from-without-address"
     if len(headers) < len(message.headers) and [name for name, _ in message.headers].count("from") > 1:
         yield "from-malformed"
     if "reply-to" in headers:
-        reply_to = address_in(headers["reply-to"]).lower()
-        domain = reply_to.rpartition("@")[2]
-        if reply_to != author.address and domains.is_free_mail(domain):
-            yield "reply-to-free-mail"
-        elif "@" in reply_to and domains.registrable(domain) != author.owner:
-            yield "reply-to-elsewhere"
+        yield from _reply_signs(author, address_in(headers["reply-to"]).lower())
 
 
 def address_in(line: str) -> str:
@@ -61,7 +58,7 @@ def address_in(line: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _read(written: str, decoded: str) -> Author:
-    name = decoded.rpartition("<")[0].strip(' "')
+    name = _name_in(decoded)
     spelled = address_in(written)
     found = list(_name_signs(name))
     is_broken = _BROKEN.search(_QUOTED_OR_COMMENT.sub("q", written))
@@ -73,11 +70,31 @@ def _read(written: str, decoded: str) -> Author:
     address, domain = spelled.lower(), domain.lower().rstrip(".")
     owner = domains.registrable(domain)
     found += _address_signs(mailbox, domain)
-    if spelling.named_domain(name) not in (None, owner):
+    is_the_mailbox = name.lower() == mailbox.lower() and not name.lower().endswith(spelling.UNMISTAKABLE)
+    if not is_the_mailbox and spelling.named_domain(name) not in (None, owner):  # maria.li is a person
         found.append("name-claims-other-domain")
     elif _is_unrelated(name, address):
         found.append("name-unrelated-to-address")
     return Author(name, address, domain, owner, tuple(found))
+
+
+def _reply_signs(author: Author, reply_to: str) -> Iterator[str]:
+    # A contact form gives its visitor's address as the name and for replies. That is one oddity, not two.
+    is_counted = "name-claims-other-domain" in author.signs and reply_to in author.name.lower()
+    if "@" not in reply_to or reply_to == author.address or is_counted:
+        return
+    domain = reply_to.rpartition("@")[2]
+    if domains.is_free_mail(domain):
+        yield "reply-to-free-mail"
+    elif domains.registrable(domain) != author.owner:
+        yield "reply-to-elsewhere"
+
+
+def _name_in(line: str) -> str:
+    """Before the address, or in the old manner after it: ann@example.org (Ann Lee)."""
+    if "<" in line:
+        return line.rpartition("<")[0].strip(' "')
+    return line.partition("(")[2].rstrip(") ")
 
 
 def _name_signs(name: str) -> Iterator[str]:
@@ -107,7 +124,8 @@ def _is_unrelated(name: str, address: str) -> bool:
     if not words:
         return False
     initials = "".join(word[0] for word in words)
-    if len(words) > 1 and (initials in address or address.startswith(initials[0] + initials[-1])):
+    either_order = initials[:2], initials[:2][::-1], initials[0] + initials[-1]
+    if len(words) > 1 and (initials in address or address.startswith(either_order)):
         return False
     without_suffix = address.rpartition(".")[0] or address
     return not any(word[:_STEM] in without_suffix for word in words if len(word) > 1)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -24,7 +23,6 @@ _SHORT_CODE = re.compile(r"/(?=[a-z]*[A-Z0-9])(?=\d*[A-Za-z])(?![A-Z][a-z]+\b)[A
 _LONGEST_SHORTENER = 12
 _ADDRESS_IN_FRAGMENT = re.compile(r"#[^@]{1,80}@[\w-]+\.")
 _FEWEST_ALIKE = 3
-_INTERNAL = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
 
 
 class _Host(NamedTuple):
@@ -35,8 +33,9 @@ class _Host(NamedTuple):
 
 
 def signs(author: Author, message: Extract) -> Iterator[str]:
-    pictures = set(message.remote_images)
-    links = [link for link in message.links if link[0] not in pictures] if pictures else message.links
+    if not message.links:
+        return
+    links = _destinations(message)
     owners: set[str] = set()
     are_all_anonymous = True
     for target, shown in set(links):
@@ -48,8 +47,8 @@ def signs(author: Author, message: Extract) -> Iterator[str]:
         yield from host.signs
         if are_all_anonymous:
             are_all_anonymous = host.is_anonymous or (host.is_short and bool(_SHORT_CODE.match(rest)))
-        if "." in shown and _named_domain(shown) not in (None, host.owner):
-            yield "link-names-another-host"
+        if "." in shown:
+            yield from _shown_signs(shown, host.owner)
         if "#" in rest and _ADDRESS_IN_FRAGMENT.search(rest):
             yield "link-carries-recipient"
     if not owners or author.owner in owners:
@@ -63,7 +62,22 @@ def signs(author: Author, message: Extract) -> Iterator[str]:
             yield "links-all-the-same"
 
 
-_named_domain = lru_cache(maxsize=4096)(spelling.named_domain)
+def _destinations(message: Extract) -> list[tuple[str, str]]:
+    """Without pictures, and without the URLs in the text that are only what a link shows."""
+    if not message.tags:
+        return message.links
+    leading_nowhere = {*message.remote_images, *(shown for _, shown in message.links)}
+    return [(target, shown) for target, shown in message.links if shown or target not in leading_nowhere]
+
+
+@lru_cache(maxsize=4096)
+def _shown_signs(shown: str, owner: str) -> tuple[str, ...]:
+    named = spelling.named_domain(shown)
+    if named in (None, owner):
+        return ()
+    if spelling.disguised_words(shown):
+        return "link-names-another-host", "link-look-alike"
+    return ("link-names-another-host",)
 
 
 @lru_cache(maxsize=8192)
@@ -75,7 +89,7 @@ def _host(authority: str) -> _Host:
     owner = domains.registrable(name)
     found = ["link-disguised-host"] if "." in user or "%" in place else []
     if domains.is_address(name) or _NUMERIC_HOST.fullmatch(name):
-        if _is_internal(name):
+        if domains.is_internal(name):  # monitoring mail links to the site's own machines
             return _Host(owner, False, False, ())
         return _Host(owner, True, False, (*found, "link-to-address"))
     if port not in _USUAL_PORTS and domains.is_public(name):
@@ -95,11 +109,3 @@ def _name_signs(name: str, owner: str) -> Iterator[str]:
             yield "link-disguised-host"
         if spelling.looks_random(owner):
             yield "link-random-host"
-
-
-def _is_internal(name: str) -> bool:
-    """Monitoring mail links to the site's own machines."""
-    if not domains.is_address(name):
-        return False
-    address = ip_address(name.strip("[]"))
-    return address.is_loopback or any(address in network for network in _INTERNAL)

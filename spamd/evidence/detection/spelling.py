@@ -7,8 +7,8 @@ from spamd.evidence.folding import fold
 
 _NAMED_HOST = re.compile(r"(?:^|[\s/@\"'(<\[])((?:[a-z0-9-]{1,63}\.){1,6}[a-z]{2,12})(?![\w@-]|\.\w)")
 _ANNOUNCED = re.compile(r"://|@|\bwww\.")
-# Bare, most two-letter and many longer endings are also file types or surnames: main.py, ann.lee.
-_UNMISTAKABLE = (".com", ".net", ".org", ".gov", ".edu", ".example", ".test")
+UNMISTAKABLE = (".com", ".net", ".org", ".gov", ".edu")
+_SHORTEST_BARE_NAME = 4  # before another ending; Dr.Li and J.Co are no domains
 _DOCUMENTATION = (".example", ".test")  # RFC 2606
 _LONGEST_READ = 200
 
@@ -36,7 +36,8 @@ def named_domain(text: str) -> str | None:
         return None
     host = found[1]
     owner = domains.registrable(host)
-    is_meant = _ANNOUNCED.search(seen) or host.endswith(_UNMISTAKABLE) or owner.count(".") > 1
+    is_plain = host.endswith(UNMISTAKABLE) or len(host.rpartition(".")[0]) >= _SHORTEST_BARE_NAME
+    is_meant = is_plain or _ANNOUNCED.search(seen)
     return owner if is_meant and could_exist(host) else None
 
 
