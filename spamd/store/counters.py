@@ -14,7 +14,7 @@ class Counter:
         return int(self._database.value("SELECT value FROM counters WHERE name = ?", self._name) or 0)
 
     def set(self, value: int) -> None:
-        self._database.insert(schema.COUNTERS, [(self._name, value)], "DO UPDATE SET value = excluded.value")
+        self._database.insert(schema.COUNTERS, [(self._name, value)], schema.COUNTERS.overwriting)
 
     def add(self, amount: int) -> int:
         total = self.read() + amount

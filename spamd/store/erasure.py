@@ -16,6 +16,7 @@ from spamd.store.database import Database, storable
 from spamd.store.ledger import Selection
 from spamd.store.packing import pack, unpack
 from spamd.store.searching import LIKE, is_address, literally
+from spamd.store.sightings import without_place
 from spamd.store.store import Store
 
 _STAND_IN = "erased@invalid"
@@ -87,7 +88,7 @@ class _Erasure:
         others = {source for source, owner in teachers if owner != self._user}
         found = {account for account, owner in owners.items() if owner == self._user}
         for account, placed_name in rows("SELECT account, name FROM folders"):
-            _, _, folder = placed_name.partition(" ")
+            folder = without_place(placed_name)
             if account not in owners and folder in theirs and folder not in others:
                 found.add(account)
         return sorted(found)

@@ -1,7 +1,7 @@
 """The sequenced log of what was taught. It is the truth; every model is derived from it.
 
-A learn or relabel event is a claim, and stands until it is forgotten or expires. An owner's label
-for a message is their strongest, latest standing claim. So undoing one uncovers the one before.
+A learn or relabel event is a lesson, and stands until it is forgotten or expires. An owner's label
+for a message is their strongest, latest standing lesson. So undoing one uncovers the one before.
 """
 
 import sys
@@ -11,18 +11,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from spamd.model.lessons import Authority, Lesson, TaughtMessage
-from spamd.store.database import Database, Row
+from spamd.store import schema
+from spamd.store.database import NO_LIMIT, Database, Row, storable
 
 LATELY = 7 * 24 * 3600
 
-_TOMBSTONES = 50_000
-_CLAIM = "owner, events.spam, authority, seq"
+_TOMBSTONES = 50_000  # undone events that are kept for followers and for history
 _PAGE = 10_000
-_AUTHORITIES = list(Authority)
+_LESSON_COLUMNS = "owner, events.spam, authority, seq"
+_STANDING_LESSONS = (
+    f"SELECT message, identity, {_LESSON_COLUMNS} FROM events JOIN messages ON id = message"
+    " WHERE standing = 1"
+)
+_AUTHORITIES = list(Authority)  # by value: quicker than the enum's own lookup
 
 
 class Outcome(StrEnum):
@@ -86,67 +91,48 @@ class Changes(NamedTuple):
     expired: int
 
 
-def storable(text: str) -> str:
-    """File names need not be valid text, but columns must."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "")
-
-
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def teach(self, teachings: Sequence[NewLesson]) -> list[Outcome]:
-        """Record claims, in one transaction."""
+    def teach(self, new_lessons: Sequence[NewLesson]) -> list[Outcome]:
+        """Records those that add something, in one transaction."""
         database, now = self.database, time.time()
-        outcomes, events, extracts, changed = [], [], [], {}
+        outcomes, events, extracts = [], [], []
+        changed: dict[int, bytes] = {}
         with database.transaction():
-            seq = database.value("SELECT head FROM ledger")
-            ids = self._ids(teaching.identity for teaching in teachings)
-            claims = self._claims(ids.values())
-            for identity, packed, owner, spam, authority, source, reason in teachings:
-                message = ids.setdefault(identity, seq + 1)
-                standing = claims[message]
-                if not _adds_something(standing, Lesson(owner, spam, authority, seq + 1)):
+            head = database.value("SELECT head FROM ledger")
+            numbers = self._numbers_of(new.identity for new in new_lessons)
+            standing = self._standing(numbers.values())
+            for new in new_lessons:
+                lesson = Lesson(new.owner, new.spam, new.authority, head + 1)
+                message = numbers.setdefault(new.identity, lesson.seq)  # numbered after its first lesson
+                earlier = standing[message]
+                if not _adds_something(earlier, lesson):
                     outcomes.append(Outcome.KNOWN)
                     continue
-                if not standing:
-                    extracts.append((message, packed))
-                own = [claim for claim in standing if claim.owner == owner]
-                rivals = own or (standing if authority.is_deliberate else [])
-                relabels = bool(rivals) and _strongest(rivals).spam != spam
-                outcomes.append(Outcome.RELABELLED if relabels else Outcome.KNOWN if own else Outcome.LEARNED)
-                seq += 1
-                standing.append(Lesson(owner, spam, authority, seq))
-                action = "relabel" if relabels else "learn"
-                events.append(
-                    Event(
-                        seq,
-                        now,
-                        action,
-                        message,
-                        owner,
-                        int(spam),
-                        int(authority),
-                        storable(source),
-                        reason,
-                        1,
-                    )
-                )
-                changed[message] = identity
-            database.many(
-                "INSERT INTO messages VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
-                " SET spam = excluded.spam, deliberate = excluded.deliberate, taught = excluded.taught",
+                outcome = _outcome(earlier, lesson)
+                outcomes.append(outcome)
+                events.append(_event(new, outcome, lesson.seq, message, now))
+                if not earlier:
+                    extracts.append((message, new.packed))
+                earlier.append(lesson)
+                changed[message] = new.identity
+                head = lesson.seq
+            database.insert(
+                schema.MESSAGES,
                 [
-                    (message, identity, *_summary(claims[message]), now)
+                    (message, identity, *_summary(standing[message]), now)
                     for message, identity in changed.items()
                 ],
+                schema.MESSAGES.overwriting,
             )
-            database.many("INSERT INTO extracts VALUES (?, ?)", extracts)
+            database.insert(schema.EXTRACTS, extracts)
             self._append(events)
         return outcomes
 
     def forget(self, selection: Selection) -> int:
-        """Withdraw claims, and erase messages that have none left. Returns how many messages."""
+        """Withdraws lessons, and deletes messages that have none left. Returns how many messages."""
         with self.database.transaction():
             events = [event for event in self.history(selection) if event.standing]
             self._withdraw(events, "forget", "undone on request")
@@ -167,19 +153,17 @@ class Ledger:
 
     def overflow(self, max_messages: int, max_age: float | None) -> list[tuple[int, bool]]:
         """The messages past the bounds, and whether each was taught on purpose."""
-        query, cutoff = (
-            "SELECT id, deliberate FROM messages WHERE deliberate IN (0, 1) AND",
-            time.time() - (max_age or 0),
-        )
-        old = self.database.rows(f"{query} taught < ?", cutoff) if max_age else []
-        excess = sum(self.counts()) - len(old) - max_messages
-        if excess > 0:
-            old += self.database.rows(
-                f"{query} taught >= ? ORDER BY deliberate, taught, id LIMIT ?",
-                cutoff if max_age else 0,
-                excess,
+        cutoff = time.time() - max_age if max_age else 0
+        # Naming both values of the index's first column lets the database use it for `taught`.
+        select = "SELECT id, deliberate FROM messages WHERE deliberate IN (0, 1)"
+        surplus = self.database.rows(f"{select} AND taught < ?", cutoff)
+        too_many = sum(self.counts()) - len(surplus) - max_messages
+        if too_many > 0:
+            oldest_inferences_first = "ORDER BY deliberate, taught, id LIMIT ?"
+            surplus += self.database.rows(
+                f"{select} AND taught >= ? {oldest_inferences_first}", cutoff, too_many
             )
-        return [(message, bool(deliberate)) for message, deliberate in old]
+        return [(message, bool(deliberate)) for message, deliberate in surplus]
 
     def expire(self, messages: Sequence[int]) -> None:
         for start in range(0, len(messages), _PAGE):
@@ -193,6 +177,7 @@ class Ledger:
             self.database.rows("UPDATE ledger SET head = head")
 
     def counts(self) -> tuple[int, int]:
+        """Of messages: ham, then spam."""
         total, spam = self.database.rows("SELECT count(*), coalesce(sum(spam), 0) FROM messages")[0]
         return total - int(spam), int(spam)
 
@@ -207,23 +192,14 @@ class Ledger:
 
     def history(self, selection: Selection, limit: int | None = None) -> list[Event]:
         """Latest first. A source also selects the folders below it."""
-        source = selection.source and storable(selection.source).rstrip("/")
-        tests = {
-            "owner = ?": selection.owner,
-            "time >= ?": selection.since,
-            "time < ?": selection.until,
-            f"substr(source || '/', 1, {len(source or '') + 1}) = ?": None
-            if source is None
-            else source + "/",
-        }
-        given = {test: value for test, value in tests.items() if value is not None}
-        query = "SELECT * FROM events WHERE " + " AND ".join(["1 = 1", *given])
+        conditions = _conditions(selection)
+        query = "SELECT * FROM events WHERE " + " AND ".join(["1 = 1", *conditions])
+        values = conditions.values()
         if selection.identities is None:
-            rows = self.database.rows(f"{query} ORDER BY seq DESC LIMIT ?", *given.values(), limit or 2**62)
+            rows = self.database.rows(f"{query} ORDER BY seq DESC LIMIT ?", *values, limit or NO_LIMIT)
         else:
-            rows = self.database.rows_in(
-                query + " AND message IN ({})", self._ids(selection.identities).values(), *given.values()
-            )
+            messages = self._numbers_of(selection.identities).values()
+            rows = self.database.rows_in(query + " AND message IN ({})", messages, *values)
         return [Event(*row) for row in sorted(rows, reverse=True)[: limit or None]]
 
     def position(self) -> Position:
@@ -232,39 +208,30 @@ class Ledger:
 
     def taught_messages(self) -> tuple[Position, list[TaughtMessage]]:
         """Everything that stands, in the order it was first taught."""
-        query = (
-            f"SELECT message, identity, {_CLAIM} FROM events JOIN messages ON id = message"
-            " WHERE standing = 1 AND message >= ? AND message < ? ORDER BY message"
-        )
+        query = f"{_STANDING_LESSONS} AND message >= ? AND message < ? ORDER BY message"
         found: list[TaughtMessage] = []
         with self.database.transaction(write=False):
             position = self.position()
             start = self.database.value("SELECT min(id) FROM messages")
             while start is not None:
-                found += _lessons(self.database.rows(query, start, start + _PAGE))
+                found += _taught_messages(self.database.rows(query, start, start + _PAGE))
                 start = self.database.value("SELECT min(id) FROM messages WHERE id >= ?", start + _PAGE)
         return position, found
 
     def changes(self, since: Position, limit: int) -> Changes | None:
         """The next events' effect. None if `since` is not in this history, or no longer."""
-        database = self.database
-        with database.transaction(write=False):
-            ledger, compacted = database.rows("SELECT id, compacted FROM ledger")[0]
-            query = "SELECT seq, time, action, message FROM events WHERE seq >= ? ORDER BY seq LIMIT ?"
-            events = database.rows(query, since.seq, limit + 1)
-            if ledger != since.ledger or since.seq < compacted:
+        with self.database.transaction(write=False):
+            events = self._events_after(since, limit)
+            if events is None:
                 return None
-            if since.seq and (not events or events.pop(0)[:2] != since[1:]):
-                return None
-            rows = database.rows_in(
-                f"SELECT message, identity, {_CLAIM} FROM events JOIN messages ON id = message"
-                " WHERE standing = 1 AND message IN ({}) ORDER BY message",
-                {message for _, _, action, message in events if action != "expire"},
+            touched = {event.message for event in events if event.action != "expire"}
+            rows = self.database.rows_in(
+                f"{_STANDING_LESSONS} AND message IN ({{}}) ORDER BY message", touched
             )
-        actions = [action for _, _, action, _ in events]
-        lessons = sorted(_lessons(rows), key=lambda lesson: max(claim.seq for claim in lesson.lessons))
-        position = Position(ledger, *events[-1][:2]) if events else since
-        return Changes(position, lessons, actions.count("forget"), actions.count("expire"))
+        position = Position(since.ledger, events[-1].seq, events[-1].time) if events else since
+        actions = [event.action for event in events]
+        in_order = sorted(_taught_messages(rows), key=_last_taught)
+        return Changes(position, in_order, actions.count("forget"), actions.count("expire"))
 
     def packed(self, messages: Iterable[int]) -> dict[int, bytes]:
         """Their extracts. Messages that were erased meanwhile are left out."""
@@ -286,22 +253,32 @@ class Ledger:
             )
         }
 
-    def _ids(self, identities: Iterable[bytes]) -> dict[bytes, int]:
-        rows = self.database.rows_in(
-            "SELECT identity, id FROM messages WHERE identity IN ({})", set(identities)
-        )
-        return {identity: message for identity, message in rows}
+    def _events_after(self, since: Position, limit: int) -> list[Event] | None:
+        ledger, compacted = self.database.rows("SELECT id, compacted FROM ledger")[0]
+        if ledger != since.ledger or since.seq < compacted:
+            return None
+        if (
+            since.seq
+            and self.database.value("SELECT time FROM events WHERE seq = ?", since.seq) != since.time
+        ):
+            return None
+        query = "SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
+        return [Event(*row) for row in self.database.rows(query, since.seq, limit)]
 
-    def _claims(self, messages: Iterable[int]) -> defaultdict[int, list[Lesson]]:
-        claims = defaultdict(list)
-        query = f"SELECT message, {_CLAIM} FROM events WHERE standing = 1 AND message IN ({{}})"
-        for row in self.database.rows_in(query, messages):
-            claims[row[0]].append(_claim(row))
-        return claims
+    def _numbers_of(self, identities: Iterable[bytes]) -> dict[bytes, int]:
+        query = "SELECT identity, id FROM messages WHERE identity IN ({})"
+        return {identity: message for identity, message in self.database.rows_in(query, set(identities))}
+
+    def _standing(self, messages: Iterable[int]) -> defaultdict[int, list[Lesson]]:
+        standing = defaultdict(list)
+        query = f"SELECT message, {_LESSON_COLUMNS} FROM events WHERE standing = 1 AND message IN ({{}})"
+        for message, *columns in self.database.rows_in(query, messages):
+            standing[message].append(_lesson(*columns))
+        return standing
 
     def _append(self, events: Sequence[Event]) -> None:
         if events:
-            self.database.many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", events)
+            self.database.insert(schema.EVENTS, events)
             self.database.rows("UPDATE ledger SET head = ?", events[-1].seq)
 
     def _withdraw(self, events: Sequence[Event], action: str, reason: str) -> None:
@@ -320,13 +297,14 @@ class Ledger:
     def _resummarize(self, touched: set[int]) -> None:
         """After lessons were taken away. A message goes with its last one."""
         database = self.database
-        left = self._claims(touched)
-        summaries = [(*_summary(claims), message) for message, claims in left.items()]
+        left = self._standing(touched)
+        summaries = [(*_summary(lessons), message) for message, lessons in left.items()]
         database.many("UPDATE messages SET spam = ?, deliberate = ? WHERE id = ?", summaries)
         database.rows_in("DELETE FROM messages WHERE id IN ({})", touched - left.keys())
         database.rows_in("DELETE FROM extracts WHERE message IN ({})", touched - left.keys())
 
     def _compact(self) -> None:
+        """Drops the oldest undone events. A follower that has not passed them must refit."""
         database = self.database
         query = "SELECT seq FROM events WHERE standing = 0 ORDER BY seq DESC LIMIT 1 OFFSET ?"
         if horizon := database.value(query, _TOMBSTONES):
@@ -334,34 +312,80 @@ class Ledger:
             database.rows("UPDATE ledger SET compacted = ? WHERE compacted < ?", horizon, horizon)
 
 
-def _adds_something(standing: list[Lesson], new: Lesson) -> bool:
-    own = [claim for claim in standing if claim.owner == new.owner]
+def _conditions(selection: Selection) -> dict[str, object]:
+    """In SQL, each with its value."""
+    conditions: dict[str, object] = {
+        "owner = ?": selection.owner,
+        "time >= ?": selection.since,
+        "time < ?": selection.until,
+    }
+    if selection.source is not None:
+        folder = storable(selection.source).rstrip("/") + "/"
+        conditions[f"substr(source || '/', 1, {len(folder)}) = ?"] = folder
+    return {condition: value for condition, value in conditions.items() if value is not None}
+
+
+def _adds_something(earlier: list[Lesson], new: Lesson) -> bool:
+    own = [lesson for lesson in earlier if lesson.owner == new.owner]
     if not own:
         return True
     current = _strongest(own)
     if new.rank < current.rank:
         return False
-    overruled = new.authority.is_deliberate and _strongest(standing).spam != new.spam
-    return new.spam != current.spam or new.rank[0] > current.rank[0] or overruled
+    if new.spam != current.spam:
+        return True
+    # Saying the same again matters if it is now deliberate, or if somebody else has since overruled it.
+    is_overruled = _strongest(earlier).spam != new.spam
+    return new.authority.is_deliberate and (is_overruled or not current.authority.is_deliberate)
 
 
-def _strongest(claims: list[Lesson]) -> Lesson:
-    return max(claims, key=lambda claim: claim.rank)
+def _outcome(earlier: list[Lesson], new: Lesson) -> Outcome:
+    """Only a deliberate lesson can relabel what somebody else taught."""
+    if own := [lesson for lesson in earlier if lesson.owner == new.owner]:
+        return Outcome.RELABELLED if _strongest(own).spam != new.spam else Outcome.KNOWN
+    if earlier and new.authority.is_deliberate and _strongest(earlier).spam != new.spam:
+        return Outcome.RELABELLED
+    return Outcome.LEARNED
 
 
-def _summary(claims: list[Lesson]) -> tuple[int, int]:
-    strongest = _strongest(claims)
+def _event(new: NewLesson, outcome: Outcome, seq: int, message: int, now: float) -> Event:
+    return Event(
+        seq=seq,
+        time=now,
+        action="relabel" if outcome == Outcome.RELABELLED else "learn",
+        message=message,
+        owner=new.owner,
+        spam=int(new.spam),
+        authority=int(new.authority),
+        source=storable(new.source),
+        reason=new.reason,
+        standing=1,
+    )
+
+
+def _strongest(lessons: list[Lesson]) -> Lesson:
+    return max(lessons, key=attrgetter("rank"))
+
+
+def _summary(lessons: list[Lesson]) -> tuple[int, int]:
+    """A message's `spam` and `deliberate` columns."""
+    strongest = _strongest(lessons)
     return int(strongest.spam), int(strongest.authority.is_deliberate)
 
 
-def _claim(row: Row) -> Lesson:
-    owner, spam, authority, seq = row[-4:]
+def _lesson(owner: str, spam: int, authority: int, seq: int) -> Lesson:
     return Lesson(sys.intern(owner), bool(spam), _AUTHORITIES[authority], seq)
 
 
-def _lessons(rows: list[Row]) -> Iterator[TaughtMessage]:
+def _taught_messages(rows: list[Row]) -> Iterator[TaughtMessage]:
+    """From rows of _STANDING_LESSONS, ordered by message."""
     for (message, identity), group in groupby(rows, itemgetter(0, 1)):
+        lessons = [_lesson(*columns) for _, _, *columns in group]
         by_owner: dict[str, Lesson] = {}
-        for claim in sorted(map(_claim, group), key=lambda claim: claim.rank, reverse=True):
-            by_owner.setdefault(claim.owner, claim)
+        for lesson in sorted(lessons, key=attrgetter("rank"), reverse=True):
+            by_owner.setdefault(lesson.owner, lesson)
         yield TaughtMessage(message, identity, tuple(by_owner.values()))
+
+
+def _last_taught(taught: TaughtMessage) -> int:
+    return max(lesson.seq for lesson in taught.lessons)

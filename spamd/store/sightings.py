@@ -36,6 +36,12 @@ class SourceHealth(NamedTuple):
     error: str | None = None
 
 
+def without_place(stored_name: str) -> str:
+    """A folder is stored under its place, a space and its name."""
+    _, _, name = stored_name.partition(" ")
+    return name
+
+
 class Sightings:
     """One account's records. Call the writing methods inside a transaction."""
 
@@ -46,40 +52,24 @@ class Sightings:
 
     def folders(self, found: Sequence[tuple[str, str]], *, drop_others: bool) -> list[FolderState]:
         """For each place and name. A folder whose place has changed starts anew."""
-        database, names = self._database, [storable(f"{place} {name}") for place, name in found]
-        present, plain = set(names), {name.partition(" ")[2] for name in names}
+        stored_names = [storable(f"{place} {name}") for place, name in found]
+        present = set(stored_names)
+        present_in_any_place = set(map(without_place, present))
         query = "SELECT name, id, stamp, waiting FROM folders WHERE account = ?"
-        known = {name: FolderState(*state) for name, *state in database.rows(query, self._account)}
+        known = {name: FolderState(*state) for name, *state in self._database.rows(query, self._account)}
         dropped = [
-            state.id
-            for name, state in known.items()
-            if name not in present and (drop_others or name.partition(" ")[2] in plain)
+            known[name].id
+            for name in known.keys() - present
+            if drop_others or without_place(name) in present_in_any_place
         ]
-        if dropped or present - known.keys():
-            with database.transaction():
-                database.rows_in("DELETE FROM copies WHERE folder IN ({})", dropped)
-                database.rows_in("DELETE FROM folders WHERE id IN ({})", dropped)
-                for name in present - known.keys():
-                    known[name] = FolderState(
-                        database.value("SELECT coalesce(max(id), 0) + 1 FROM folders"), None, None
-                    )
-                    database.rows(
-                        "INSERT INTO folders VALUES (?, ?, ?, NULL, NULL)",
-                        known[name].id,
-                        self._account,
-                        name,
-                    )
+        added = present - known.keys()
+        if dropped or added:
+            with self._database.transaction():
+                self._database.rows_in("DELETE FROM copies WHERE folder IN ({})", dropped)
+                self._database.rows_in("DELETE FROM folders WHERE id IN ({})", dropped)
+                known |= {name: self._add_folder(name) for name in added}
         self._note_owner()
-        return [known[name] for name in names]
-
-    def _note_owner(self) -> None:
-        if self._owner is None:
-            return
-        database, owner = self._database, storable(self._owner)
-        if database.value("SELECT owner FROM accounts WHERE name = ?", self._account) != owner:
-            with database.transaction():
-                change = "DO UPDATE SET owner = excluded.owner"
-                database.insert(schema.ACCOUNTS, [(self._account, owner)], change)
+        return [known[name] for name in stored_names]
 
     def finish(self, folder: int, stamp: str | None) -> None:
         waiting = "(SELECT min(waiting) FROM copies WHERE folder = ? AND gone IS NULL)"
@@ -92,12 +82,8 @@ class Sightings:
         return {row[0]: CopyState(*row) for row in self._database.rows(query, folder)}
 
     def save_copies(self, folder: int, copies: Iterable[CopyState]) -> None:
-        self._database.many(
-            "INSERT INTO copies VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (folder, name) DO UPDATE"
-            " SET identity = excluded.identity, flags = excluded.flags, "
-            "waiting = excluded.waiting, gone = excluded.gone",
-            [(folder, *copy) for copy in copies],
-        )
+        rows = [(folder, *copy) for copy in copies]
+        self._database.insert(schema.COPIES, rows, schema.COPIES.overwriting)
 
     def drop_copies(self, folder: int, copies: Sequence[CopyState]) -> None:
         self._database.many(
@@ -124,15 +110,24 @@ class Sightings:
         }
 
     def save_whereabouts(self, found: Iterable[tuple[bytes, Whereabouts]]) -> None:
-        self._database.many(
-            "INSERT INTO whereabouts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (identity, account) DO UPDATE"
-            " SET place = excluded.place, deliveries = excluded.deliveries, "
-            "settled = excluded.settled, touched = excluded.touched",
-            [
-                (identity, self._account, str(place), json.dumps(deliveries), int(settled), time.time())
-                for identity, (place, deliveries, settled) in found
-            ],
-        )
+        rows = [
+            (identity, self._account, str(place), json.dumps(deliveries), int(settled), time.time())
+            for identity, (place, deliveries, settled) in found
+        ]
+        self._database.insert(schema.WHEREABOUTS, rows, schema.WHEREABOUTS.overwriting)
+
+    def _add_folder(self, stored_name: str) -> FolderState:
+        id = self._database.value("SELECT coalesce(max(id), 0) + 1 FROM folders")
+        self._database.insert(schema.FOLDERS, [(id, self._account, stored_name, None, None)])
+        return FolderState(id, stamp=None, waiting=None)
+
+    def _note_owner(self) -> None:
+        if self._owner is None:
+            return
+        database, owner = self._database, storable(self._owner)
+        if database.value("SELECT owner FROM accounts WHERE name = ?", self._account) != owner:
+            with database.transaction():
+                database.insert(schema.ACCOUNTS, [(self._account, owner)], schema.ACCOUNTS.overwriting)
 
 
 def prune(database: Database) -> None:
@@ -151,17 +146,16 @@ def health(database: Database) -> dict[str, SourceHealth]:
 def report(database: Database, name: str, error: str | None, *, learned: bool) -> None:
     """An error stays on record until a pass succeeds."""
     now = time.time()
-    kept = ", ".join(
+    news = SourceHealth(
+        storable(name),
+        succeeded=None if error else now,
+        learned=now if learned else None,
+        failed=now if error else None,
+        error=error and storable(error),
+    )
+    latest_times = ", ".join(
         f"{column} = coalesce(excluded.{column}, sources.{column})"
         for column in ("succeeded", "learned", "failed")
     )
     with database.transaction():
-        database.rows(
-            "INSERT INTO sources VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
-            f" SET {kept}, error = excluded.error",
-            storable(name),
-            None if error else now,
-            now if learned else None,
-            now if error else None,
-            error and storable(error),
-        )
+        database.insert(schema.SOURCES, [news], f"DO UPDATE SET {latest_times}, error = excluded.error")

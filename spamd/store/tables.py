@@ -45,6 +45,12 @@ class Table(NamedTuple):
         return f"CREATE TABLE {self.name} ({', '.join(parts)}){layout}"
 
     @property
+    def overwriting(self) -> str:
+        """For an insertion: a row takes the place of the one with its key."""
+        others = [f"{name} = excluded.{name}" for name in self.columns if name not in self.key]
+        return f"DO UPDATE SET {', '.join(others)}"
+
+    @property
     def stand_in(self) -> str:
         """An item of a WITH clause that reads as this table would when empty."""
         nothing = ", ".join(f"CAST(NULL AS {kind.sql})" for kind in self.columns.values())
