@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import tarfile
+from functools import partial
 
 import pytest
 
@@ -183,6 +184,20 @@ def test_a_namesake_at_another_domain_is_not_erased(memory, tmp_path):
     assert {event.owner for event in memory.ledger.history(Selection())} == {"ann", "ann@example.com"}
 
 
+def test_an_erasure_that_was_interrupted_is_finished_by_the_next(memory, tmp_path):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    erase, refits = partial(erasing.erase, memory, Config(store=str(tmp_path / "x")), ZED), []
+    populate(memory)
+    with pytest.raises(KeyboardInterrupt):
+        erase(interrupted)
+    erase(lambda: refits.append("second"))
+    with pytest.raises(SpamdError, match="nothing is stored"):
+        erase(lambda: refits.append("third"))
+    assert refits == ["second"]
+
+
 def test_erase_leaves_nothing_in_any_file_while_the_store_is_in_use(site):
     with open_store(site.config) as store:
         populate(store)
@@ -194,7 +209,6 @@ def test_erase_leaves_nothing_in_any_file_while_the_store_is_in_use(site):
             stored = path.read_bytes().lower()
             assert (b"zedekiah" in stored, b"xylophone" in stored) == (False, False), path
         assert store.ledger.counts() == (1, 0)
-    assert "nothing is stored for zed@example.org" in site.error("erase", "--user", "zed@example.org")
 
 
 def test_erase_finds_folder_records_in_a_format_1_store_and_names_the_upgrades_backup(site):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from spamd.config import Config
 from spamd.config.users import canonical
 from spamd.desk import teaching
-from spamd.errors import SpamdError
+from spamd.errors import SpamdError, StoreError
 from spamd.store import erasure, files, migrating
+from spamd.store.counters import Counter as StoredCounter
 from spamd.store.opening import snapshot_of
 from spamd.store.searching import is_address
 from spamd.store.store import Store
@@ -26,15 +27,25 @@ class Erasure(NamedTuple):
 def erase(store: Store, config: Config, user: str, refit: Callable[[], object], *, by: str = "") -> Erasure:
     """`refit` fits the model anew and saves it. If this is interrupted, running it again finishes it."""
     users, namesakes = _names_of(store, canonical(user, config.users))
-    counts, accounts = erasure.erase(store, users, teaching.SOURCE)
-    if counts.total():
-        store.audit.record(by, "erase", "erased a user")
-    # Also where nothing was found: an earlier run may have stopped at this point.
+    unfinished = StoredCounter(store.database, "unfinished erasures")
+    with store.database.transaction():
+        counts, accounts = erasure.erase(store, users, teaching.SOURCE)
+        if counts.total():
+            store.audit.record(by, "erase", "erased a user")
+            unfinished.add(1)
+        elif not unfinished.read():
+            similar = f", but there is for {' and '.join(namesakes)}" if namesakes else "; is it mistyped?"
+            raise SpamdError(f"nothing is stored for {user}{similar}")
     with snapshot_of(config).exclusive(wait=True):
         for path in _models(config.state_stem):
             path.unlink(missing_ok=True)
     refit()
-    store.database.rewrite()
+    try:
+        store.database.rewrite()
+    except StoreError as error:
+        raise StoreError(f"{error}; the rows are deleted, and running this again clears the files") from error
+    with store.database.transaction():
+        unfinished.set(0)
     return Erasure(users, namesakes, counts, accounts, migrating.backups_beside(config.state_stem))
 
 

@@ -10,7 +10,6 @@ from spamd.cli.common import say
 from spamd.cli.model import present_store, rebuild_model
 from spamd.config import Config, load
 from spamd.desk import erasing
-from spamd.errors import SpamdError
 
 _TITLES = {
     "lessons": "lessons",
@@ -33,10 +32,6 @@ def command(config_file: str | None, user: str) -> None:
         erasure = erasing.erase(store, config, user, refit, by=listing.operator())
     for name in erasure.namesakes:
         common.note(f"{name} was left; if that is the same person, run `spamd erase --user {name}`.")
-    if not erasure.counts.total():
-        raise SpamdError(
-            f"nothing is stored for {user}; is that how `spamd log` and `spamd history` spell it?"
-        )
     say(f"erased {' and '.join(erasure.users)} from store {common.store_name(config)} and from the model:")
     common.table([["", title, str(erasure.counts[table])] for table, title in _TITLES.items()], right=[2])
     _say_what_is_left(config, erasure)

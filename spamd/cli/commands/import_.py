@@ -19,8 +19,8 @@ def command(config_file: str | None, file: str) -> None:
     with click.open_file(file, "rb") as source, open_store(config) as store:
         backup.restore(store.database, source, file)
         rebuild_model(store, config)
-        say(
-            "imported {} ham and {} spam into store {}".format(
-                *store.ledger.counts(), common.store_name(config)
-            )
-        )
+        ham, spam = store.ledger.counts()
+        say(f"imported {ham} ham and {spam} spam into store {common.store_name(config)}")
+        rules, held = len(store.rules.all()), store.held.count()
+    if rules or held:
+        say(f"rules: {rules}, held messages: {held}")

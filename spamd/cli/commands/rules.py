@@ -17,7 +17,8 @@ from spamd.store.rules import StoredRule
 @common.json_option
 def command(config_file: str | None, remove: tuple[int, ...], as_json: bool) -> None:
     """List the allow and block rules, or remove one."""
-    with existing_store(load(config_file)) as store:
+    config = load(config_file)
+    with existing_store(config) as store:
         if remove:
             with store.database.transaction():  # all of them, or none
                 found = [rules.remove(store, id, by=listing.operator()) for id in dict.fromkeys(remove)]
@@ -33,6 +34,8 @@ def command(config_file: str | None, remove: tuple[int, ...], as_json: bool) -> 
         _say_table(found)
     else:
         common.note("There are no rules; `spamd allow` and `spamd block` make them.")
+    if config.allow_senders and not remove:
+        common.note(f"`allow_senders` in the configuration also allows {', '.join(config.allow_senders)}.")
 
 
 def _say_table(found: Sequence[StoredRule]) -> None:
