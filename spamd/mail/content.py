@@ -17,6 +17,9 @@ _INVISIBLE_RUN = re.compile(f"[{_INVISIBLE}][{_INVISIBLE}]*+")  # a lone first c
 _INSIDE_A_WORD = re.compile(f"[A-Za-z](?!\u00ad[^{_INVISIBLE}])[{_INVISIBLE}]++(?=[A-Za-z])")
 _BY_ACCIDENT = 2  # pasted text brings one or two along
 
+_WHITE_SPACE_TO_SPACE = bytes(ord(" ") if chr(byte).isspace() else byte for byte in range(256))
+_SPACES = re.compile(b"   *")
+
 
 @dataclass(slots=True)
 class Content:
@@ -38,6 +41,10 @@ class Content:
         self.notes |= other.notes
 
 
+def has_invisible(text: str) -> bool:
+    return not text.isascii() and bool(_INVISIBLE_RUN.search(text))
+
+
 def without_invisible(text: str) -> str:
     return text if text.isascii() else _INVISIBLE_RUN.sub("", text)
 
@@ -49,6 +56,8 @@ def has_split_words(text: str) -> bool:
 
 def squeezed(text: str, room: int) -> str:
     """White space is collapsed first, so that blank lines cannot push words out. Keeps both ends."""
+    if len(text) <= room and text.isascii():  # most mail, at a third of the cost
+        return _SPACES.sub(b" ", text.encode().translate(_WHITE_SPACE_TO_SPACE)).strip().decode()
     words_at_each_end = room // 4  # enough to fill the room, and a bound on the work
     words = text.split(None, 2 * words_at_each_end)
     if len(words) > 2 * words_at_each_end:

@@ -32,7 +32,7 @@ _PAINT_BEHIND = frozenset({"background-image", "box-shadow"})
 _MAKE_ROOM = frozenset("min-height min-width padding padding-top padding-bottom".split())
 _MAY_CHANGE_ANYTHING = frozenset({"animation", "animation-name", "all"})
 
-_SIMPLE_SELECTOR = re.compile(r"(?P<tag>[a-zA-Z0-9]*)(?P<name>[.#][\w-]+)?")
+_SIMPLE_SELECTOR = re.compile(r"(?P<tag>(?:[a-zA-Z][a-zA-Z0-9]*)?)(?P<name>[.#][\w-]+)?")
 _CONDITION = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
 _COMBINATOR = re.compile(r"[\s>+~]")
 _BRACE = re.compile(r"([{}])")
@@ -108,7 +108,7 @@ def _declared(declarations: str) -> Style:
     return style
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def _declaration(declaration: str) -> tuple[str, str, Style]:
     name, _, value = declaration.partition(":")
     name, value = name.strip(), value.partition("!")[0].strip()

@@ -22,6 +22,7 @@ _MEDIA_TYPE = re.compile(r"(?<![\w.+-])[\w.+-]++/[\w.+-]+")
 _ENCODED_WORD = re.compile(rb"=\?([^?*\s]{0,40})(?:\*[\w-]{0,20})?\?([bBqQ])\?([^?]*+)\?=")
 _CHARSET_CHANGES = 16  # in one header; honest ones have a few
 _LABEL_CHARS = 40
+_EXTEND_ASCII = frozenset({"", "us-ascii", "utf-8", "iso-8859-1", "latin-1", "windows-1252"})
 
 _BASE64 = (string.ascii_letters + string.digits + "+/=").encode()
 _NOT_BASE64 = bytes(byte for byte in range(256) if byte not in _BASE64)
@@ -29,6 +30,8 @@ _PADDED_RUNS = 10_000
 
 
 def to_text(data: bytes, *charsets: str) -> str:
+    if data.isascii() and _EXTEND_ASCII.issuperset(charsets):  # most mail has nothing to decode
+        return data.decode()
     return _decoder()(data, charsets)
 
 
@@ -84,6 +87,8 @@ def media_type(value: bytes) -> str | None:
 @lru_cache(maxsize=256)
 def parameters(value: bytes) -> Mapping[str, bytes]:
     """A structured header's parameters, with RFC 2231 pieces joined and turned into UTF-8."""
+    if b"=" not in value:
+        return {}
     # Latin-1 carries raw 8-bit bytes through the standard library's functions unchanged.
     pairs = [(name.lower(), text) for name, text in _PARAMETER.findall(value.decode("latin-1"))]
     try:

@@ -64,8 +64,8 @@ def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
     subject = untagged(header_text(message.get(b"subject"), charset))
     sender = header_text(message.get(b"from"), charset)
 
-    links, redirectors, link_notes = destinations(dict.fromkeys(content.links))
-    pictures = _remote_images(content.remote_images, links)
+    links, redirectors, link_notes = destinations(content.links)
+    pictures = _remote_images(content.remote_images, links) if content.remote_images else []
     notes |= content.notes | link_notes
     if has_split_words(f"{subject} {sender}"):
         notes.add(Note.INVISIBLE_CHARACTERS)

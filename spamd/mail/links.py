@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,7 +13,7 @@ from spamd.mail.notes import Note
 
 _AFTER_SCHEME = re.compile(rf"""://[^\s<>"']{{1,{limits.WRAPPED_LINK_CHARS}}}""")
 _SCHEME = re.compile(r"(?:https?|ftp|[a-z]*)$", re.IGNORECASE)
-_SCHEME_CHARS = 8
+_SCHEME_CHARS = len("https")
 _HOST = re.compile(r"[a-zA-Z]*://(?:[^/?#\\]*@)?([^/?#\\:\s]*)")
 _HOST_FIRST = re.compile(r"(?://)?(?:[\w-]{1,63}\.){1,8}(?P<ending>[^\W_]{1,24})(?::\d+)?(?:[/?#]|$)")
 _FILE_ENDINGS = frozenset("htm html shtml php asp aspx jsp cgi cfm gif jpg jpeg png pdf txt css js".split())
@@ -43,11 +44,17 @@ def written_in(text: str) -> list[Link]:
     """The addresses that are written out in a text."""
     found: dict[str, None] = {}
     for rest in _AFTER_SCHEME.finditer(text):  # far faster than a pattern that starts with the scheme
-        scheme = _SCHEME.search(text, max(0, rest.start() - _SCHEME_CHARS), rest.start())
-        found[(scheme[0] if scheme else "") + rest[0]] = None
+        start = rest.start()
+        found[_scheme_ending(text[max(0, start - _SCHEME_CHARS) : start]) + rest[0]] = None
         if len(found) == limits.LINKS:
             break
     return [(target, "") for target in found]
+
+
+@lru_cache(maxsize=1024)
+def _scheme_ending(text: str) -> str:
+    scheme = _SCHEME.search(text)
+    return scheme[0] if scheme else ""
 
 
 def absolute(target: str, base: str = "") -> str:
@@ -71,8 +78,10 @@ def destinations(links: Iterable[Link]) -> Destinations:
     found: dict[Link, None] = {}
     redirectors: dict[str, None] = {}
     notes = set()
-    for target, shown in links:
+    for target, shown in dict.fromkeys(links):
         for _ in range(limits.REDIRECTS):
+            if not _MAY_CARRY_ANOTHER.search(target, len("http")):
+                break
             host, onward = _host_and_onward(target)
             if not onward:
                 break
@@ -91,7 +100,7 @@ def destinations(links: Iterable[Link]) -> Destinations:
 
 def _host_and_onward(target: str) -> tuple[str, str]:
     """A link's host, and the address on another host that the link carries. Both are empty if it has none."""
-    if not _MAY_CARRY_ANOTHER.search(target, len("http")) or not (outer := _HOST.match(target)):
+    if not (outer := _HOST.match(target)):
         return "", ""
     onward = _carried_address(target[outer.end() :])
     inner = _HOST.match(onward)

@@ -21,15 +21,12 @@ _AFTER_BOUNDARY = re.compile(rb"(?P<closing>--)?[ \t]*+(?:\n|\Z)")
 class Part(NamedTuple):
     media_type: str
     filename: str
+    charset: str
     options: Mapping[str, bytes]  # the parameters of its Content-Type
     entity: Entity
     is_attachment: bool
     shown: bool = True  # not if a client prefers another alternative
     subject: str = ""  # of the attached message that begins with this part
-
-    @property
-    def charset(self) -> str:
-        return label(self.options.get("charset", b""))
 
     def content(self) -> bytes:
         return _content(self.entity)
@@ -61,7 +58,7 @@ class _Walk:
                 return parts
             kind = "text/plain"
         is_attachment = disposition.lower().startswith(b"attachment") or bool(filename and not disposition)
-        return [Part(kind, filename, options, entity, is_attachment)]
+        return [Part(kind, filename, label(options.get("charset", b"")), options, entity, is_attachment)]
 
     def _attached_message(self, entity: Entity, depth: int) -> list[Part]:
         self._notes.add(Note.ATTACHED_MESSAGE)

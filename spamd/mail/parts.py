@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 
 from spamd.mail import calendar, html, images, limits
-from spamd.mail.content import Content, has_split_words, squeezed, without_invisible
+from spamd.mail.content import Content, has_invisible, has_split_words, squeezed, without_invisible
 from spamd.mail.decoding import to_text
 from spamd.mail.images import Image
 from spamd.mail.links import written_in
@@ -58,6 +58,12 @@ class PartReader:
             self._keep(Content(part.subject), limits.TEXT_CHARS)
         if not part.shown:
             return
+        if part.media_type == "text/plain" and not part.filename:  # most parts, by the shortest way
+            self._keep(_plain_text(part, part.content()), limits.TEXT_CHARS)
+        else:
+            self._read_by_format(part)
+
+    def _read_by_format(self, part: Part) -> None:
         data, declared = part.content(), _declared_format(part)
         kind = _format(data, declared)
         if kind is None:
@@ -79,9 +85,9 @@ class PartReader:
         if kind is Format.CALENDAR:
             notes.add(Note.CALENDAR)
             return calendar.read(to_text(calendar.unfolded(data), part.charset))
-        text = to_text(data, part.charset)
         if kind is Format.TEXT:
-            return Content(_unflowed(text, part))
+            return _plain_text(part, data)
+        text = to_text(data, part.charset)
         is_file = part.is_attachment or part.media_type != "text/html"
         if is_file:
             notes.add(Note.SVG_ATTACHMENT if kind is Format.SVG else Note.HTML_ATTACHMENT)
@@ -96,16 +102,19 @@ class PartReader:
         return pdf.read(data)
 
     def _keep(self, content: Content, room: int) -> None:
-        visible = without_invisible(content.text)
-        if len(visible) < len(content.text) and has_split_words(content.text[: limits.PLAIN_BYTES]):
-            content.notes.add(Note.INVISIBLE_CHARACTERS)
-        content.text = squeezed(visible, room)
-        content.links += written_in(content.text)
-        self._add_images(content.inline_images)
+        text = squeezed(content.text, room)
+        if has_invisible(text):  # they must not use up the room
+            text = squeezed(without_invisible(content.text), room)
+            if has_split_words(content.text[: limits.PLAIN_BYTES]):
+                content.notes.add(Note.INVISIBLE_CHARACTERS)
+        content.text = text
+        content.links += written_in(text)
+        if content.inline_images:
+            self._add_images(content.inline_images)
         self.content.add(content)
 
     def _add_images(self, files: list[bytes]) -> None:
-        if files and not self._cheaply:
+        if not self._cheaply:
             self.images += map(images.describe, files[: limits.IMAGES - len(self.images)])
 
 
@@ -130,9 +139,10 @@ def _format(data: bytes, declared: Format | None) -> Format | None:
     return declared
 
 
-def _unflowed(text: str, part: Part) -> str:
+def _plain_text(part: Part, data: bytes) -> Content:
     """With delsp=yes, the space at a line's end was added to wrap it, perhaps inside a word (RFC 3676)."""
+    text = to_text(data, part.charset)
     is_flowed = part.options.get("format", b"").lower() == b"flowed"
     if is_flowed and part.options.get("delsp", b"").lower() == b"yes":
-        return text.replace("\r\n", "\n").replace(" \n", "")
-    return text
+        text = text.replace("\r\n", "\n").replace(" \n", "")
+    return Content(text)
