@@ -137,7 +137,7 @@ QUOTED = quote(TARGET, safe="")
         f"https://urldefense.com/v3/__{TARGET}__;!!abc$",
         f"https://secure-web.cisco.com/1abc/{QUOTED}",
         f"https://eu.protection.sophos.com/?d=far.test&u={urlsafe_b64encode(TARGET.encode()).decode()}&i=1",
-        f"https://linkprotect.cudasvc.com/url?a={quote(f'https://urldefense.com/v3/__{TARGET}__;!', safe='')}",
+        f"https://linkprotect.cudasvc.com/url?a=https%3A%2F%2Furldefense.com%2Fv3%2F__{QUOTED}__%3B",
     ],
     ids=lambda value: value[8:40],
 )

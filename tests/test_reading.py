@@ -5,6 +5,7 @@ from base64 import b64encode
 
 import msgspec
 import pytest
+import webencodings
 import zstandard
 
 from spamd.mail import limits
@@ -175,6 +176,13 @@ def test_a_cheap_reading_still_sees_a_pages_words_and_links():
 def test_charsets(text, codec, label):
     data = text.encode(codec)
     assert read(attachment(f"text/plain; charset={label}", "", data)).text == text
+
+
+def test_every_charset_of_the_web_is_known():
+    for name in set(webencodings.LABELS.values()) - {"replacement", "x-user-defined"}:
+        codec = webencodings.lookup(name).codec_info.name
+        data = "éжαאกあ한中ا".encode(codec, "ignore")
+        assert read(attachment(f"text/plain; charset={name}", "", data)).text == data.decode(codec), name
 
 
 def test_a_byte_order_mark_gives_the_order():

@@ -3,6 +3,7 @@
 import re
 from itertools import islice
 
+from spamd.mail import limits
 from spamd.mail.content import Content
 from spamd.mail.html import without_tags
 from spamd.mail.links import written_in
@@ -26,11 +27,13 @@ def unfolded(data: bytes) -> bytes:
 def read(source: str) -> Content:
     content = Content()
     for found in islice(_SHOWN_PROPERTY.finditer(source), _PROPERTIES):
-        value = _unescaped(found["value"])
+        value = _unescaped(found["value"][: limits.TEXT_CHARS])
         if found["name"].upper() in _ONLY_LINKS:
             content.links += written_in(value)
         else:
             content.add(without_tags(value))  # calendars show HTML in a description
+        if len(content.text) > limits.ATTACHMENT_CHARS:
+            break
     return content
 
 

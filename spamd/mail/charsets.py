@@ -1,7 +1,8 @@
 """Bytes to text, by Beautiful Soup's UnicodeDammit. This module only says what mail's labels mean."""
 
-import codecs
 import logging
+from encodings import normalize_encoding
+from encodings.aliases import aliases
 from functools import lru_cache
 
 import webencodings
@@ -9,10 +10,12 @@ from bs4.dammit import UnicodeDammit
 
 # Where mail clients take a label more widely than both the web and Python do.
 _WIDER = {"iso2022_jp": "iso2022_jp_ext", "gbk": "gb18030"}
-# Python knows these and no mail client does, so they would garble text that the recipient can read.
-_NOT_FOR_MAIL = frozenset(
-    "punycode idna unicode-escape raw-unicode-escape cp037 cp273 cp424 cp500 cp875 cp1026 cp1140".split()
-)
+# No mail client knows EBCDIC, so such a label would garble text that the recipient can read.
+_EBCDIC = frozenset("cp037 cp273 cp424 cp500 cp1026 cp1140".split())
+# Only codecs that have aliases: the others, such as punycode, are no charsets.
+_PYTHON_LABELS = {
+    label: codec for alias, codec in aliases.items() if codec not in _EBCDIC for label in (alias, codec)
+} | {"cp874": "cp874"}  # Thai, which has no alias
 # Programs write these whatever they send, so they say nothing.
 _DEFAULT_LABELS = frozenset({"", "us-ascii", "ascii", "ansi_x3.4-1968"})
 _WEB_PLACEHOLDERS = ("replacement", "x-user-defined")
@@ -36,7 +39,7 @@ def decode(data: bytes, labels: tuple[str, ...]) -> str:
     )
     text = decoded.unicode_markup or ""
     # UTF-7 can spell half a surrogate pair, which nothing can store or print.
-    return text.encode(errors="replace").decode() if decoded.original_encoding == "utf-7" else text
+    return text.encode(errors="replace").decode() if decoded.original_encoding == "utf_7" else text
 
 
 @lru_cache(maxsize=256)
@@ -47,11 +50,10 @@ def _declared(labels: tuple[str, ...]) -> list[str]:
 @lru_cache(maxsize=256)
 def _codec(label: str) -> str | None:
     """The web's meaning of a label comes first: there, iso-8859-1 and gb2312 name their supersets."""
-    if not (label.isascii() and label.isprintable()):
+    if not label.isascii():
         return None
     web = webencodings.lookup(label)
-    try:
-        codec = web.codec_info if web and web.name not in _WEB_PLACEHOLDERS else codecs.lookup(label)
-    except LookupError:
-        return None
-    return None if codec.name in _NOT_FOR_MAIL else _WIDER.get(codec.name, codec.name)
+    if web and web.name not in _WEB_PLACEHOLDERS:
+        codec: str = web.codec_info.name
+        return _WIDER.get(codec, codec)
+    return _PYTHON_LABELS.get(normalize_encoding(label.lower()))

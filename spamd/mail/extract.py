@@ -21,7 +21,6 @@ from spamd.mail.trace import sent_headers
 __all__ = ["Depth", "Extract", "Image", "extract", "preload"]
 
 _TYPE_CHARS, _FILENAME_CHARS = 80, 200
-_CUT_SHORT_BYTES = limits.BODY_BYTES - 1024  # line ends are trimmed after the cut
 
 
 class Depth(StrEnum):
@@ -69,7 +68,7 @@ def extract(message: Entity, depth: Depth = Depth.WHOLE) -> Extract:
     notes |= content.notes | link_notes
     if has_split_words(f"{subject} {sender}"):
         notes.add(Note.INVISIBLE_CHARACTERS)
-    is_text_out_of_reach = len(message.body) > _CUT_SHORT_BYTES and not content.text
+    is_text_out_of_reach = bool(message.uncut) and not content.text
     if depth != Depth.WHOLE or len(message.fields) >= limits.HEADER_FIELDS or is_text_out_of_reach:
         notes.add(Note.LIMIT_REACHED)
 

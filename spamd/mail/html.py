@@ -38,6 +38,7 @@ class Renderer:
         self._tags_left = limits.HTML_TAGS
         self._chars_left = limits.HTML_CHARS
         self._script_chars_left = limits.SCRIPT_CHARS
+        self._unparsed_chars = limits.UNPARSED_CHARS  # halved at each use, so the sum is bounded
 
     def render(self, source: str, *, in_browser: bool = False, layer: int = 0) -> Content:
         """An attachment opens `in_browser`, where scripts run; a mail client ignores them."""
@@ -59,7 +60,8 @@ class Renderer:
         content.text = markup.text(document.body) if document.body else ""
 
         if rest:
-            content.add(without_tags(rest))
+            content.add(without_tags(both_ends(rest, self._unparsed_chars)))
+            self._unparsed_chars = max(self._unparsed_chars // 2, limits.ATTACHMENT_CHARS)
             content.notes.add(Note.LIMIT_REACHED)
         if in_browser and layer < limits.SCRIPT_LAYERS:
             self._add_what_scripts_hold(script, embedded, content, layer + 1)
@@ -91,9 +93,6 @@ def without_tags(source: str) -> Content:
 
 
 def _unescaped(text: str) -> str:
-    if len(text) > limits.PLAIN_BYTES:  # `unescape` makes a Python call for each ampersand
-        text = " ".join(text.split(None, limits.PLAIN_BYTES))
-        text = both_ends(text, limits.PLAIN_BYTES)
     return unescape(_OVERLONG_NUMBER.sub("& ", text))
 
 

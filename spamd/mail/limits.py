@@ -4,7 +4,7 @@ HEADER_BYTES = 128 * 1024
 HEADER_FIELDS = 4000
 FIELD_BYTES = 4096
 KEPT_HEADER_BYTES = 16 * 1024
-BODY_BYTES = 512 * 1024
+BODY_BYTES = 4 * 1024 * 1024  # so that pictures cannot push the text out of reach
 # Enough raw input to fill both windows, even if every other byte is a carriage return.
 RAW_BYTES = 2 * (HEADER_BYTES + BODY_BYTES)
 
@@ -20,6 +20,7 @@ IMAGES = 20
 # For all of a message's HTML and SVG together. What lies beyond is read with its tags taken out.
 HTML_TAGS = 12_000
 HTML_CHARS = 1024 * 1024
+UNPARSED_CHARS = 256 * 1024  # of what lies beyond, from both ends
 PAGE_TAGS = 6000  # for one part, since the parser's time is quadratic in a page's depth
 TAG_NAMES = 100
 STYLE_RULES = 2000

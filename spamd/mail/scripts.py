@@ -37,7 +37,7 @@ def inspect(source: str) -> Script:
 
 def _decodings(source: str) -> Iterator[str]:
     for run in _first(_BASE64, source):
-        yield from_base64(run.encode()).decode(errors="replace")
+        yield _from_nested_base64(run)
     for run in _first(_HEX, source):
         yield bytes.fromhex(run).decode(errors="replace")
     for run in _first(_CHARACTER_CODES, source):
@@ -45,6 +45,13 @@ def _decodings(source: str) -> Iterator[str]:
     for quoted in _first(_STRING, source):
         if not _PAGE_OR_ADDRESS.search(quoted):
             yield unquote(_ESCAPE.sub(r"%\1\2", quoted[1:-1]))
+
+
+def _from_nested_base64(text: str) -> str:
+    """Each layer is shorter by a quarter, so all of them cost four times the first at most."""
+    while _BASE64.fullmatch(text.rstrip("=")):
+        text = from_base64(text.encode()).decode(errors="replace")
+    return text
 
 
 def _first(pattern: re.Pattern[str], source: str) -> Iterator[str]:

@@ -43,6 +43,22 @@ def messages():
         "nested style sheets": _html(b"<math>" + b"<style>" * 5000 + b"p}" * 20_000),
         "types without a slash": multipart % (0, 0)
         + b"".join(b"Content-Type: %d%s\r\n\r\n\r\n--0\r\n" % (n, b"t" * 4000) for n in range(120)),
+        "lines like boundaries": b"".join(
+            b"Content-Type: multipart/mixed; boundary=%s\r\n\r\n--%s\r\n" % (b"b" * n, b"b" * n)
+            for n in range(1, 17)
+        )
+        + b"\r\n--bbbbbbbbbbbbbbbbbx" * 100_000,
+        "many charsets": b"".join(b"X: =?c%d?q?=FF?=\r\n" % n for n in range(4000)),
+        "punycode": b"Content-Type: text/plain; charset=punycode\r\n\r\n"
+        + b"a" * 500_000
+        + b"-"
+        + b"z" * 500_000,
+        "only brackets": _html(b"<" * 4_000_000),
+        "long number": _html(b"<b>" * 7000 + b"&#" + b"9" * 5000),
+        "many rules and classes": _html(
+            b"<style>%s</style>" % b"".join(b".c%d{display:none}" % n for n in range(1000))
+            + b"".join(b"<t%d class='%s'>x" % (n, b"c1 c2 c3 c4 c5 c6 c7 c8 " * 4) for n in range(5000))
+        ),
         "long style sheet": _html(
             b"<style>" + b".a,.b{display:none}" * 50_000 + b"</style>" + b"<p class='a b'>x" * 5000
         ),
