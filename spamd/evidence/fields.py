@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from spamd.evidence.detection.content import PREVIEW_CHARS
 from spamd.mail.extract import Extract, Image
+from spamd.mail.marks import untagged
 
 # Change this with anything that changes a feature: snapshots of another version are rebuilt.
 TOKENIZER_VERSION = 2
@@ -72,7 +73,7 @@ def field_texts(message: Extract, signs: Collection[str]) -> list[str]:
         elif name not in _GRAMS_ONLY:
             others.append(line)
     sender.append(message.sender)
-    subject = message.subject[:_SUBJECT_CHARS]
+    subject = untagged(message.subject)[:_SUBJECT_CHARS]  # extracts of the first release still have tags
     targets = dict.fromkeys([target[:_LINK_CHARS] for target, _ in message.links])
     return [
         f"{subject} {_both_ends(message.text)}",
