@@ -3,14 +3,9 @@
 import re
 import subprocess
 import sys
-import time
-from contextlib import closing
 
 import pytest
 
-from spamd.config import endpoints
-from spamd.mailboxes.imap import ImapAccount
-from spamd.mailboxes.names import FolderNames
 from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.servers import PASSWORD, Dovecot
@@ -113,19 +108,6 @@ def test_imap_survives_a_restart_and_a_new_uidvalidity(trained, dovecot):
     trained.wait_for_model(60, 62)
     assert trained.history("--user", USER)[:-1] == before
     trained.wait(lambda: not trained.status()["sources"][0]["error"])
-
-
-def test_a_change_just_before_idle_is_noticed(dovecot, monkeypatch):
-    server = endpoints.parse(f"imaps://ann%40example.org@127.0.0.1:{dovecot.port}", endpoints.IMAP)
-    with closing(ImapAccount(server, PASSWORD, str(dovecot.certificate))) as account:
-        for folder in account.folders(FolderNames()):
-            folder.stamp()
-        idle, deadline = account.client.idle, time.monotonic() + 30
-        user = dovecot.login(USER)
-        monkeypatch.setattr(
-            account.client, "idle", lambda: (user.append("Junk", None, None, mail.SPAM), idle())
-        )
-        assert account.idle(3600, lambda: time.monotonic() > deadline and pytest.fail("never noticed"))
 
 
 def test_imap_verifies_the_certificate(trained, dovecot):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from spamd.config import Config
 from spamd.errors import SpamdError, StoreError
+from spamd.mailboxes import sent
 from spamd.mailboxes.accounts import Pass
 from spamd.mailboxes.examining import examiners
 from spamd.mailboxes.sources import Feed, feeds
@@ -57,6 +58,7 @@ def look(store: Store, feed: Feed, stopping: Callable[[], bool] = _never) -> Rou
     with examiners(feed.config) as readers:
         for account in feed.accounts(ours, complain) if ours else ():
             result = Pass(store, feed.config, account, readers, stopping).run()
+            result.errors |= sent.note(store, feed.config, account, stopping)
             for folder, problem in result.errors.items():
                 complain(feed.source_of(folder), problem)
             learned.update(map(feed.source_of, result.learned))

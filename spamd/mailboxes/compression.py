@@ -5,17 +5,21 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
 import zstandard
 
 from spamd.errors import FolderError
-from spamd.mail import limits
+from spamd.mail.message import shortened
 from spamd.mailboxes.confinement import ANYWHERE, Confinement
 
+CHUNK_BYTES = 256 * 1024
+
+_LONGEST_MESSAGE = 256 * 1024 * 1024  # a small file can decompress to any size
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 _LONGEST_MAGIC = 16
 _ONLY_DOVECOT_READS = {b"CRYPTED\x03\x07": "encrypted", b"Dovecot-LZ4": "in Dovecot's own LZ4 format"}
@@ -46,6 +50,22 @@ def _decompressing(file: io.BufferedReader, magic: bytes) -> object:
 
 
 def read_message(path: Path, confinement: Confinement = ANYWHERE) -> bytes:
-    """As much of a message file as is ever looked at, however far it would decompress."""
     with confinement.open(path) as file, unpacked(file, path) as stream:
-        return stream.read(limits.RAW_BYTES)
+        return one_message(chunks_of(stream))
+
+
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(stream.read, CHUNK_BYTES), b"")
+
+
+def one_message(chunks: Iterable[bytes], size: int = _LONGEST_MESSAGE) -> bytes:
+    """As much of its first `size` bytes as is ever looked at."""
+    return shortened(_first(min(size, _LONGEST_MESSAGE), chunks))
+
+
+def _first(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk[:size]
+        size -= len(chunk)
+        if size <= 0:
+            return

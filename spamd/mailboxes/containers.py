@@ -7,19 +7,16 @@ import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 from spamd.errors import FolderError
-from spamd.mail import limits
 from spamd.mail.message import looks_like_mail
 from spamd.mailboxes import foreign, mbox
-from spamd.mailboxes.compression import unpacked
+from spamd.mailboxes.compression import CHUNK_BYTES, chunks_of, one_message, unpacked
 
 NOT_MAIL = "not mail"
 
-_CHUNK = 256 * 1024
 _BLANK_START = re.compile(rb"(?:\xef\xbb\xbf)*(?:[ \t]*\r?\n)*(?:[ \t]+(?=From ))?")
 _FIRST_LINE_END = re.compile(rb"[\r\n]\r*\n?")
 _FROM_LINE = re.compile(rb"From (?![ \t]*:)")
@@ -44,10 +41,10 @@ class NotMailError(FolderError):
 
 def read(file: io.BufferedReader, name: str) -> Iterator[Item]:
     with unpacked(file, name) as stream:
-        start = stream.read(_CHUNK)
+        start = stream.read(CHUNK_BYTES)
         if kind := foreign.recognise(start):
             raise NotMailError(f"{name} is {kind}", kind)
-        chunks = _as_plain_lines(start, iter(partial(stream.read, _CHUNK), b""))
+        chunks = _as_plain_lines(start, chunks_of(stream))
         yield from _messages(next(chunks, b""), chunks, name)
 
 
@@ -75,7 +72,7 @@ def _messages(start: bytes, rest: Iterator[bytes], name: str) -> Iterator[Item]:
     elif _FROM_LINE.match(head) and (looks_like_mail(head) or mbox.starts_with_postmark(head)):
         yield from _numbered(mbox.split(chain([head], rest)), name)
     elif (count := _EMLX_BYTE_COUNT.match(head)) and looks_like_mail(head[count.end() :]):
-        yield Item(name, _without_properties(_joined(head[count.end() :], rest), int(count[1])))
+        yield Item(name, _emlx_message(head[count.end() :], rest, int(count[1])))
     elif title := mbox.title_length(head):
         yield from _numbered(mbox.split(chain([head[title:]], rest)), name)
     elif not looks_like_mail(head):
@@ -83,7 +80,7 @@ def _messages(start: bytes, rest: Iterator[bytes], name: str) -> Iterator[Item]:
     elif _NAMED_MBOX.search(name):  # it has lost its first From line
         yield from _numbered(mbox.split(chain([head], rest)), name)
     else:
-        yield Item(name, _joined(head, rest))
+        yield Item(name, one_message(chain([head], rest)))
 
 
 def _numbered(messages: Iterable[tuple[int, bytes]], name: str) -> Iterator[Item]:
@@ -91,14 +88,9 @@ def _numbered(messages: Iterable[tuple[int, bytes]], name: str) -> Iterator[Item
         yield Item(f"{name}:{number}", raw, in_mbox=True, offset=offset)
 
 
-def _joined(data: bytes, rest: Iterator[bytes]) -> bytes:
-    """As much of one message as is ever looked at."""
-    while len(data) < limits.RAW_BYTES and (chunk := next(rest, None)) is not None:
-        data += chunk
-    return data[: limits.RAW_BYTES]
-
-
-def _without_properties(data: bytes, byte_count: int) -> bytes:
-    """An .emlx ends with Apple Mail's notes. Its count is wrong once its line ends were converted."""
-    properties = [found.start() for found in _EMLX_PROPERTIES.finditer(data)]
-    return data[: properties[-1] if properties and len(data) < limits.RAW_BYTES else byte_count]
+def _emlx_message(head: bytes, rest: Iterator[bytes], byte_count: int) -> bytes:
+    """Apple Mail's notes follow the message. Its count is wrong if the line ends have been converted."""
+    properties = [found.start() for found in _EMLX_PROPERTIES.finditer(head)]
+    if properties and byte_count <= len(head):
+        return head[: properties[-1]]
+    return one_message(chain([head], rest), byte_count)

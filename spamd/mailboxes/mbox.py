@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from spamd.mail import limits
 from spamd.mail.decoding import header_text
-from spamd.mail.message import Entity, looks_like_mail
+from spamd.mail.message import Entity, looks_like_mail, shortened
 from spamd.mailboxes.base import flags
 
 MMDF_MARK = b"\1\1\1\1"
@@ -30,6 +29,7 @@ _MMDF_LINE = re.compile(rb"\n" + MMDF_MARK)
 _MMDF_START = re.compile(rb"(?:" + MMDF_MARK + rb"\r?\n?)+")
 
 _LOOKAHEAD = 4096  # enough to tell whether a line starts a message
+_LOOKBEHIND = len(b"\n\r")  # and whether a blank line stands above it
 _HEAD = 64 * 1024
 _LONGEST_TITLE = 1024
 _HEADER_END = re.compile(rb"\n\r?\n")
@@ -65,7 +65,7 @@ class _Window:
         return True
 
     def take(self, size: int) -> bytes:
-        taken = bytes(self.data[: min(size, limits.RAW_BYTES)])
+        taken = bytes(self.data[:size])
         del self.data[:size]
         self.offset += size
         return taken
@@ -77,7 +77,7 @@ def split(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     while window.fill(_HEAD) or window.data:
         offset = window.offset
         end = _counted_end(window)
-        yield offset, window.take(end) if end else _take_until(window, _FROM, _starts_message)
+        yield offset, shortened([window.take(end)] if end else _pieces_until(window, _FROM, _starts_message))
 
 
 def split_mmdf(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -87,7 +87,7 @@ def split_mmdf(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         if mark := _MMDF_START.match(window.data):
             window.take(mark.end())
         offset = window.offset
-        raw = _take_until(window, _MMDF_LINE)
+        raw = shortened(_pieces_until(window, _MMDF_LINE))
         if raw.strip():
             yield offset, raw
 
@@ -143,13 +143,12 @@ def _counted_end(window: _Window) -> int | None:
     return None
 
 
-def _take_until(
+def _pieces_until(
     window: _Window,
     line: re.Pattern[bytes],
     confirms: Callable[[bytearray, re.Match[bytes]], bool] | None = None,
-) -> bytes:
-    """Up to the next such line, or the end. What lies past the scanned size is dropped as it is read."""
-    beginning: bytes | None = None
+) -> Iterator[bytes]:
+    """Takes everything up to the next such line, or the end."""
     searched, exhausted = 0, False
     while True:
         # A line is judged only once what follows it is in the window.
@@ -157,17 +156,17 @@ def _take_until(
         found = line.search(window.data, searched)
         if found and found.end() <= settled:
             if confirms is None or confirms(window.data, found):
-                taken = window.take(found.start() + 1)
-                return beginning or taken
+                yield window.take(found.start() + 1)
+                return
             searched = found.end()
         elif exhausted:
-            taken = window.take(len(window.data))
-            return beginning or taken
+            yield window.take(len(window.data))
+            return
         else:
             searched = max(searched, settled - _LOOKAHEAD)
-            if searched > limits.RAW_BYTES:
-                taken, searched = window.take(searched), 0
-                beginning = beginning or taken
+            if searched > _HEAD:
+                yield window.take(searched - _LOOKBEHIND)
+                searched = _LOOKBEHIND
             exhausted = not window.fill(len(window.data) + 1)
 
 

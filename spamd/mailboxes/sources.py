@@ -1,19 +1,19 @@
 """Turns the configured sources into accounts, and waits for them to change."""
 
-import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from spamd.config import Config, endpoints
+from spamd.config import Config
 from spamd.config.settings import Source
 from spamd.config.users import canonical
 from spamd.errors import FolderError
 from spamd.mailboxes import files, maildir, patterns
 from spamd.mailboxes.base import Account, Folder, Place
 from spamd.mailboxes.confinement import ANYWHERE, Confinement, in_words
-from spamd.mailboxes.imap import ImapAccount
+from spamd.mailboxes.imap import gmail, login
+from spamd.mailboxes.imap.account import ImapAccount
 from spamd.mailboxes.names import FolderNames
 from spamd.mailboxes.watching import Watcher
 from spamd.model.lessons import OPERATOR
@@ -107,24 +107,26 @@ class _OnDisk(Feed):
 
 
 class _Imap(Feed):
-    _connection: ImapAccount | None = None
+    def __init__(self, config: Config, sources: Sequence[Source]) -> None:
+        super().__init__(config, sources)
+        self._account: ImapAccount | None = None
+        self._allowance = gmail.Allowance()
 
     def accounts(self, sources: Sequence[Source], complain: Complain) -> Iterator[Account]:
-        source = sources[0]
-        server = endpoints.parse(source.imap or "", endpoints.IMAP)
-        self._connection = self._connection or ImapAccount(server, password(source), source.ca_file)
-        # With Dovecot's master users, the login is user*master.
-        owner = owner_of(source, self.config, server.user.partition("*")[0])
-        yield _account(self._connection.name, owner, self._connection.folders(self._names))
+        [source] = sources
+        if self._account is None:
+            self._account = ImapAccount(login.as_source(source), login.user_of(source), self._allowance)
+        folders = self._account.folders(self._names)
+        yield _account(login.account_name(source), imap_owner(source, self.config), folders)
 
     def wait(self, seconds: float, folders: set[Path], stop: threading.Event) -> None:
-        if not (self._connection and self._connection.idle(seconds, stop.is_set)):
+        if not (self._account and self._account.idle(seconds, stop.is_set)):
             stop.wait(seconds)
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
+        if self._account:
+            self._account.connection.close()
+        self._account = None
 
 
 def _account(name: str, owner: str, folders: Sequence[Folder]) -> Account:
@@ -134,6 +136,10 @@ def _account(name: str, owner: str, folders: Sequence[Folder]) -> Account:
 
 def owner_of(source: Source, config: Config, account_name: str = OPERATOR) -> str:
     return canonical(account_name if source.user is None else source.user, config.users)
+
+
+def imap_owner(source: Source, config: Config) -> str:
+    return owner_of(source, config, login.user_of(source))
 
 
 def followed(config: Config) -> list[Source]:
@@ -157,11 +163,3 @@ def feeds(config: Config) -> list[Feed]:
         else:
             found.append((_Imap if source.imap else _OnDisk)(config, [source]))
     return found + [_Labelled(config, sources) for sources in labelled.values()]
-
-
-def password(source: Source) -> str:
-    if source.password_file:
-        return Path(source.password_file).read_text("utf-8-sig").rstrip("\r\n")
-    if (found := os.environ.get(source.password_env or "")) is None:
-        raise FolderError(f"the environment variable {source.password_env} is not set")
-    return found

@@ -1,0 +1,163 @@
+"""An IMAP account to learn from. Folders are opened with EXAMINE and read with BODY.PEEK: nothing changes."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from spamd.mailboxes.base import Copy, Folder, Place
+from spamd.mailboxes.imap import gmail
+from spamd.mailboxes.imap.connection import (
+    FETCH_AT_ONCE,
+    Attributes,
+    Connection,
+    Mailbox,
+    Opened,
+    flags_of,
+    junk_among,
+)
+from spamd.mailboxes.names import FolderNames
+
+# About what a listing downloads for each message, and for each whose flags it asks for.
+_BYTES_PER_UID, _BYTES_PER_FLAGS = 8, 100
+_log = logging.getLogger(__name__)
+
+
+class _Listing(NamedTuple):
+    validity: int
+    modseq: int  # the folder's HIGHESTMODSEQ before it was listed
+    flags: dict[int, str | None]  # by UID; None for a message that belongs to another folder
+
+
+class ImapAccount:
+    def __init__(self, connection: Connection, user: str, allowance: gmail.Allowance) -> None:
+        """`allowance` is used only with Gmail. It should outlast the connection."""
+        self.connection, self.user = connection, user
+        self.has_labels = connection.has(gmail.CAPABILITY)
+        self.mailbox_names: set[str] = set()
+        self.listings: dict[str, _Listing] = {}
+        self._allowance, self._is_gmail = allowance, self.has_labels
+        self._has_waited = False
+        self._junk: str | None = None
+
+    def folders(self, names: FolderNames) -> list[Folder]:
+        mailboxes = self.connection.mailboxes()
+        self.mailbox_names = {mailbox.name for mailbox in mailboxes}
+        self._junk = junk_among(mailboxes, names)
+        found: list[Folder] = [
+            _ImapFolder(self, mailbox.name, place)
+            for mailbox in mailboxes
+            if (place := names.kind(mailbox.path, mailbox.uses))
+        ]
+        # Last, so that the allowance goes to the inbox first.
+        archives = [_AllMail(self, mailbox) for mailbox in mailboxes if gmail.is_all_mail(mailbox)]
+        self._is_gmail |= bool(archives)
+        return [*found, *archives]
+
+    def idle(self, seconds: float, stopping: Callable[[], bool]) -> bool:
+        """Wait for a change in Junk, which every move that matters causes. False if we can't."""
+        if self._junk is None or not self.connection.has("IDLE"):
+            return False
+        self.connection.idle(self._junk, seconds, stopping)
+        return True
+
+    def must_wait(self) -> bool:
+        """Whether we have downloaded all that we may for now."""
+        self._allowance.spend(self.connection.downloaded)
+        self.connection.downloaded = 0
+        must_wait = self._is_gmail and self._allowance.is_spent()
+        if must_wait and not self._has_waited:
+            _log.info(
+                "%s: older mail is read slowly, to stay under Gmail's daily limit", self.connection.name
+            )
+            self._has_waited = True
+        return must_wait
+
+
+class _ImapFolder(Folder):
+    def __init__(self, account: ImapAccount, mailbox: str, place: Place) -> None:
+        super().__init__(f"{account.connection.name}/{mailbox}", place)
+        self._account, self._connection, self._mailbox = account, account.connection, mailbox
+        self._status: dict[bytes, int] = {}
+        self._validity = 0
+
+    def stamp(self) -> str | None:
+        """Only CONDSTORE shows that flags have changed. In Sent they do not matter."""
+        wanted = ["UIDVALIDITY", "UIDNEXT", "MESSAGES"]
+        if self._connection.has("CONDSTORE"):
+            wanted.append("HIGHESTMODSEQ")
+        self._status = self._connection.status(self._mailbox, wanted)
+        shows_changes = self._status.get(b"HIGHESTMODSEQ") or self.place == Place.SENT
+        return str(sorted(self._status.items())) if shows_changes else None
+
+    def listing(self) -> dict[str, str]:
+        listing = self._account.listings.get(self._mailbox)
+        if listing is None or not self._is_current(listing):
+            with self._connection.examined(self._mailbox) as opened:
+                listing = self._account.listings[self._mailbox] = self._list(opened, listing)
+        self._validity = listing.validity
+        return {
+            f"{listing.validity}.{uid}": flags for uid, flags in listing.flags.items() if flags is not None
+        }
+
+    def read(self, names: Sequence[str]) -> Iterator[Copy]:
+        newest_first = sorted((int(name.partition(".")[2]) for name in names), reverse=True)
+        with self._connection.examined(self._mailbox) as opened:
+            if opened.validity != self._validity:
+                return
+            for start in range(0, len(newest_first), FETCH_AT_ONCE):
+                if self._account.must_wait() and self.place != Place.JUNK:  # corrections never wait
+                    return
+                uids = newest_first[start : start + FETCH_AT_ONCE]
+                for message in self._connection.messages(uids, headers_only=self.place == Place.SENT):
+                    yield Copy(f"{self._validity}.{message.uid}", message.raw, message.arrived)
+
+    def sample(self) -> None:
+        with self._connection.examined(self._mailbox) as opened:
+            newest = self._connection.search(opened, ["UID", "*"])
+            list(self._connection.messages(newest, headers_only=True))
+
+    def _is_current(self, listing: _Listing) -> bool:
+        now = (self._status.get(b"UIDVALIDITY"), self._status.get(b"HIGHESTMODSEQ"))
+        is_whole = self._status.get(b"MESSAGES") == len(listing.flags)  # an expunge may leave no other sign
+        return bool(listing.modseq) and now == (listing.validity, listing.modseq) and is_whole
+
+    def _list(self, opened: Opened, earlier: _Listing | None) -> _Listing:
+        """Asks for the flags of only those messages that are new or have changed."""
+        connection = self._connection
+        uids = connection.search(opened, self._criteria())
+        flags: dict[int, str | None] = {}
+        if earlier and earlier.modseq and earlier.validity == opened.validity:
+            changed = set(connection.search(opened, ["MODSEQ", earlier.modseq + 1]))
+            flags = {uid: earlier.flags[uid] for uid in uids if uid in earlier.flags and uid not in changed}
+        unknown = [uid for uid in uids if uid not in flags]
+        wanted = ["FLAGS", gmail.LABELS] if self._account.has_labels else ["FLAGS"]
+        for uid, attributes in connection.attributes(unknown, wanted):
+            flags[uid] = flags_of(attributes) if self._holds(_labels_in(attributes)) else None
+        connection.downloaded += _BYTES_PER_UID * len(uids) + _BYTES_PER_FLAGS * len(unknown)
+        return _Listing(opened.validity, self._status.get(b"HIGHESTMODSEQ", 0), flags)
+
+    def _criteria(self) -> list[object]:
+        return ["UNDELETED"]
+
+    def _holds(self, labels: set[str]) -> bool:
+        return self.place != Place.ORDINARY or not gmail.is_own_writing(labels)
+
+
+class _AllMail(_ImapFolder):
+    """Stands for Gmail's archived mail: what is in no other folder."""
+
+    def __init__(self, account: ImapAccount, mailbox: Mailbox) -> None:
+        super().__init__(account, mailbox.name, Place.ORDINARY)
+
+    def _criteria(self) -> list[object]:
+        if self._account.has_labels:
+            return super()._criteria()
+        # Behind a proxy that hides the labels, the user's own writing is told by its author.
+        return [*super()._criteria(), "UNDRAFT", "NOT", "FROM", self._account.user]
+
+    def _holds(self, labels: set[str]) -> bool:
+        return super()._holds(labels) and not gmail.is_in_another_folder(labels, self._account.mailbox_names)
+
+
+def _labels_in(attributes: Attributes) -> set[str]:
+    return gmail.decoded(attributes.get(gmail.LABELS.encode()) or ())

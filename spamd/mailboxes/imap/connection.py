@@ -1,0 +1,231 @@
+"""One IMAP connection. Only `move` and `make_junk` change anything. Raises FolderError."""
+
+import imaplib
+import select
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from imapclient import IMAPClient
+
+from spamd.errors import FolderError
+from spamd.mail import limits
+from spamd.mail.message import shortened
+from spamd.mailboxes.base import Place, flags
+from spamd.mailboxes.names import FolderNames
+
+INBOX = "INBOX"
+# RFC 2177: a server may drop a client after 30 minutes, so IDLE is renewed within 29.
+IDLE_SECONDS = 25 * 60
+FETCH_AT_ONCE = 20
+
+_SEARCH_AT_ONCE = 50_000  # the reply is one line, of which imaplib takes a megabyte
+_FLAGS_AT_ONCE = 500
+_STOP_CHECK_SECONDS = 0.5
+
+Attributes = dict[bytes, Any]  # of one message, as FETCH gives them
+
+
+class ConnectionLostError(FolderError):
+    """The last command may or may not have been carried out."""
+
+
+class Mailbox(NamedTuple):
+    name: str
+    path: list[str]
+    uses: list[str]  # its special-use flags, in lower case
+
+
+class Opened(NamedTuple):
+    validity: int
+    messages: int
+    last_uid: int  # no message has a higher one
+
+
+class Message(NamedTuple):
+    uid: int
+    raw: bytes
+    arrived: float
+    flags: str
+
+
+class Client(IMAPClient):  # type: ignore[misc]
+    def _poll_socket(self, sock: object, timeout: object = None) -> bool:
+        """Makes idle_check read at once. Its own wait overlooks news that is already in the buffer."""
+        return True
+
+
+@contextmanager
+def translating(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, imaplib.IMAP4.abort) as error:
+        raise ConnectionLostError(f"{name}: {error}") from error
+    except (imaplib.IMAP4.error, UnicodeError) as error:
+        raise FolderError(f"{name}: {error}") from error
+
+
+def flags_of(attributes: Attributes) -> str:
+    marks = [str(mark, "latin-1") for mark in attributes.get(b"FLAGS", ()) if isinstance(mark, bytes)]
+    return flags(read=r"\Seen" in marks, keywords=marks)
+
+
+def junk_among(mailboxes: Sequence[Mailbox], names: FolderNames) -> str | None:
+    """Where spam belongs: the folder that the server calls Junk, else the topmost with such a name."""
+    junk = [mailbox for mailbox in mailboxes if names.kind(mailbox.path, mailbox.uses) == Place.JUNK]
+    junk.sort(key=lambda mailbox: (r"\junk" not in mailbox.uses, len(mailbox.path), mailbox.name))
+    return junk[0].name if junk else None
+
+
+class Connection:
+    def __init__(self, client: Client, name: str) -> None:
+        self.client, self.name = client, name
+        self.downloaded = 0  # bytes of mail
+        self._last_idled: tuple[str, Opened] | None = None
+
+    def has(self, capability: str) -> bool:
+        with translating(self.name):
+            return bool(self.client.has_capability(capability))
+
+    def mailboxes(self) -> list[Mailbox]:
+        """The user's own. Shared and public folders hold what other people have filed."""
+        with translating(self.name):
+            is_own = self._namespaces()
+            listed = self.client.list_folders()
+        found = []
+        for uses, delimiter, name in listed:
+            separator = delimiter.decode() if delimiter else ""
+            prefixes = [prefix for prefix in is_own if (name + separator).startswith(prefix)]
+            if name.upper() == INBOX or not prefixes or is_own[max(prefixes, key=len)]:
+                path = name.split(separator) if separator else [name]
+                found.append(Mailbox(name, path, [use.decode().lower() for use in uses]))
+        return found
+
+    def _namespaces(self) -> dict[str, bool]:
+        """Whether each prefix of folder names is the user's own. The first one is."""
+        if not self.has("NAMESPACE"):
+            return {"": True}
+        personal, other_users, shared = (group or () for group in self.client.namespace())
+        is_own = {prefix: True for prefix, _ in personal}
+        return is_own | {prefix: False for prefix, _ in (*other_users, *shared) if prefix not in is_own}
+
+    def status(self, mailbox: str, wanted: Sequence[str]) -> dict[bytes, int]:
+        with translating(f"{self.name}/{mailbox}"):
+            return dict(self.client.folder_status(mailbox, wanted))
+
+    @contextmanager
+    def examined(self, mailbox: str) -> Iterator[Opened]:
+        """Opens a folder read-only, for `search`, `attributes` and `messages`."""
+        with translating(f"{self.name}/{mailbox}"):
+            reply = self.client.select_folder(mailbox, readonly=True)
+            yield Opened(reply[b"UIDVALIDITY"], reply[b"EXISTS"], self._last_uid(reply))
+            self.client.close_folder()  # expunges nothing after EXAMINE
+
+    def _last_uid(self, reply: dict[bytes, int]) -> int:
+        if b"UIDNEXT" in reply:
+            return reply[b"UIDNEXT"] - 1
+        return max(self.client.search(["UID", "*"]), default=0) if reply[b"EXISTS"] else 0  # Courier
+
+    def search(self, opened: Opened, criteria: Sequence[object]) -> list[int]:
+        """UIDs, in rising order."""
+        if opened.messages <= _SEARCH_AT_ONCE:
+            return sorted(self.client.search(list(criteria))) if opened.messages else []
+        found: set[int] = set()
+        # From the top down, because an expunge moves the messages above it down.
+        for last in range(opened.messages, 0, -_SEARCH_AT_ONCE):
+            first = max(1, last - _SEARCH_AT_ONCE + 1)
+            found.update(self.client.search([f"{first}:{last}", *criteria]))
+        return sorted(found)
+
+    def attributes(self, uids: Sequence[int], wanted: Sequence[str]) -> Iterator[tuple[int, Attributes]]:
+        for start in range(0, len(uids), _FLAGS_AT_ONCE):
+            yield from self.client.fetch(uids[start : start + _FLAGS_AT_ONCE], wanted).items()
+
+    def messages(self, uids: Sequence[int], *, headers_only: bool = False) -> Iterator[Message]:
+        """Leaves them unread. Those that have gone are left out."""
+        section = "HEADER" if headers_only else ""
+        wanted = ["FLAGS", "INTERNALDATE", f"BODY.PEEK[{section}]<0.{limits.RAW_BYTES}>"]
+        for start in range(0, len(uids), FETCH_AT_ONCE):
+            for uid, attributes in self.client.fetch(uids[start : start + FETCH_AT_ONCE], wanted).items():
+                if beginning := _body_in(attributes):
+                    raw = shortened(self._pieces(uid, section, beginning))
+                    arrived = attributes.get(b"INTERNALDATE")
+                    yield Message(
+                        uid, raw, arrived.timestamp() if arrived else time.time(), flags_of(attributes)
+                    )
+
+    def _pieces(self, uid: int, section: str, beginning: bytes) -> Iterator[bytes]:
+        """A message's identity covers all of it, however long."""
+        piece, offset = beginning, 0
+        while piece:
+            self.downloaded += len(piece)
+            yield piece
+            if len(piece) != limits.RAW_BYTES:
+                return
+            offset += len(piece)
+            reply = self.client.fetch([uid], [f"BODY.PEEK[{section}]<{offset}.{limits.RAW_BYTES}>"])
+            if uid not in reply:
+                raise FolderError(f"{self.name}: a message was removed while it was being read")
+            piece = _body_in(reply[uid])
+
+    def check_can_move(self) -> None:
+        if not self.has("MOVE") and not self.has("UIDPLUS"):
+            raise FolderError(
+                f"{self.name} has neither MOVE nor UIDPLUS, so it cannot move one message "
+                "without expunging others; nothing is moved"
+            )
+
+    def move(self, mailbox: str, validity: int, uids: Sequence[int], target: str) -> None:
+        """Flags are kept, and no other message is touched. Stopped at any point, it loses nothing."""
+        self.check_can_move()
+        with translating(f"{self.name}/{mailbox}"):
+            if self.client.select_folder(mailbox)[b"UIDVALIDITY"] != validity:
+                raise FolderError(f"{self.name}/{mailbox} has been renumbered; nothing was moved")
+            if self.has("MOVE"):
+                self.client.move(uids, target)
+            else:
+                self.client.copy(uids, target)
+                self.client.delete_messages(uids, silent=True)
+                self.client.uid_expunge(uids)
+        with self.examined(mailbox):
+            pass  # CLOSE after SELECT would expunge what the user has marked deleted
+
+    def make_junk(self, names: FolderNames) -> str:
+        """The Junk folder's name. An account that has none gets one."""
+        if found := junk_among(self.mailboxes(), names):
+            return found
+        with translating(self.name):
+            name = next(iter(self._namespaces()), "") + "Junk"
+            self.client.create_folder(name)
+            self.client.subscribe_folder(name)
+        return name
+
+    def idle(self, mailbox: str, seconds: float, stopping: Callable[[], bool]) -> None:
+        """Returns when the folder may have changed since the last call, or else when the time is up."""
+        with self.examined(mailbox) as opened:
+            before, self._last_idled = self._last_idled, (mailbox, opened)
+            if before != self._last_idled:
+                return
+            self.client.idle()
+            self._wait_for_news(time.monotonic() + min(seconds, IDLE_SECONDS), stopping)
+            self.client.idle_done()
+
+    def _wait_for_news(self, deadline: float, stopping: Callable[[], bool]) -> None:
+        was_readable = False
+        while not stopping() and (left := deadline - time.monotonic()) > 0:
+            responses = self.client.idle_check()
+            is_closed = was_readable and not responses
+            if is_closed or any(response[0] != b"OK" for response in responses):  # OK is "still here"
+                return
+            poller = select.poll()
+            poller.register(self.client.socket(), select.POLLIN)
+            was_readable = bool(poller.poll(1000 * min(left, _STOP_CHECK_SECONDS)))
+
+    def close(self) -> None:
+        with suppress(OSError, imaplib.IMAP4.error):
+            self.client.shutdown()
+
+
+def _body_in(attributes: Attributes) -> bytes:
+    return next((value for key, value in attributes.items() if key.startswith(b"BODY[") and value), b"")

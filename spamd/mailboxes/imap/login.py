@@ -1,0 +1,182 @@
+"""The ways into an IMAP account. Each gives an open Connection, or raises FolderError."""
+
+import imaplib
+import os
+import socket
+import ssl
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from spamd.config import endpoints
+from spamd.config.endpoints import Endpoint
+from spamd.config.settings import Recall, Source
+from spamd.errors import FolderError
+from spamd.mailboxes.imap.connection import Client, Connection, translating
+
+_TIMEOUT_SECONDS = 60
+_LONGEST_DOVEADM_SECONDS = 300
+# Probes notice a connection that died without a word during IDLE, and keep a router from forgetting it.
+_KEEPALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 15, socket.TCP_KEEPCNT: 4}
+
+
+def server_of(source: Source) -> Endpoint:
+    return endpoints.parse(source.imap or "", endpoints.IMAP)
+
+
+def account_name(source: Source) -> str:
+    return _name(server_of(source))
+
+
+def user_of(source: Source) -> str:
+    """With Dovecot's master users, the login is user*master."""
+    return server_of(source).user.partition("*")[0]
+
+
+def as_source(source: Source) -> Connection:
+    server = server_of(source)
+    with translating(_name(server)):
+        secret = _secret(source)  # asked for every time, because tokens expire
+    with _logging_in(server, source.ca_file) as connection:
+        if source.auth == "xoauth2":
+            connection.client.oauth2_login(server.user, secret)
+        elif source.auth == "oauthbearer":
+            connection.client.oauthbearer_login(server.user, secret)
+        elif secret.isascii():
+            connection.client.login(server.user, secret)
+        else:
+            connection.client.plain_login(server.user, secret)
+    return connection
+
+
+def as_master(settings: Recall, user: str) -> Connection:
+    """With the password of someone who may act for every user."""
+    server = endpoints.parse(settings.imap or "", endpoints.IMAP)
+    with _logging_in(server, settings.ca_file) as connection:
+        connection.client.plain_login(server.user, _password_in(settings.password_file or ""), user)
+    return connection
+
+
+def through_doveadm(command: Sequence[str], user: str) -> Connection:
+    """Dovecot speaks IMAP for a user, already logged in, on the standard streams of `doveadm exec imap`."""
+    with tempfile.TemporaryFile() as log:
+        try:
+            return Connection(_ProgramClient([*command, "exec", "imap", "-u", user], log), "doveadm")
+        except OSError as error:
+            raise FolderError(f"{command[0]} cannot be run: {error.strerror}") from error
+        except imaplib.IMAP4.error as error:
+            log.seek(0)
+            raise FolderError(f"doveadm: {_last_line(log.read()) or error}") from error
+
+
+def _name(server: Endpoint) -> str:
+    return f"{server.protocol}://{server.user}@{server.host}"
+
+
+@contextmanager
+def _logging_in(server: Endpoint, ca_file: str | None) -> Iterator[Connection]:
+    with translating(_name(server)):
+        tls = ssl.create_default_context(cafile=ca_file)
+        is_encrypted = server.protocol == "imaps"
+        client = Client(server.host, server.port, ssl=is_encrypted, ssl_context=tls, timeout=_TIMEOUT_SECONDS)
+        connection = Connection(client, _name(server))
+        try:
+            _keep_alive(client.socket())
+            if not is_encrypted and not server.is_local:
+                client.starttls(tls)
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+
+
+def _keep_alive(connected: socket.socket) -> None:
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        connected.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+def _secret(source: Source) -> str:
+    if source.password_file:
+        return _password_in(source.password_file)
+    if source.password_command:
+        return _first_line_from(source.password_command)
+    if (found := os.environ.get(source.password_env or "")) is None:
+        raise FolderError(f"the environment variable {source.password_env} is not set")
+    return found
+
+
+def _password_in(file: str) -> str:
+    return Path(file).read_text("utf-8-sig").rstrip("\r\n")
+
+
+def _first_line_from(command: str) -> str:
+    """What it prints is secret, and so may its arguments be: neither goes into an error."""
+    try:
+        done = subprocess.run(
+            command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise FolderError(f"password_command did not finish in {_TIMEOUT_SECONDS} s") from None
+    if done.returncode:
+        complaint = _last_line(done.stderr) or "it gave no reason"
+        raise FolderError(f"password_command failed with status {done.returncode}: {complaint}")
+    if not done.stdout.strip():
+        raise FolderError("password_command printed nothing")
+    return done.stdout.splitlines()[0].decode()
+
+
+def _last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+class _Program(imaplib.IMAP4):
+    """Unlike imaplib's own IMAP4_stream, it uses no shell, keeps the program's complaints, and ends."""
+
+    def __init__(self, arguments: Sequence[str], log: IO[bytes]) -> None:
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(arguments, stdin=pipe, stdout=pipe, stderr=log)
+        self._deadline = threading.Timer(_LONGEST_DOVEADM_SECONDS, self._process.terminate)
+        self._deadline.daemon = True
+        self._deadline.start()
+        super().__init__()
+
+    def open(self, host: str = "", port: int = 0, timeout: float | None = None) -> None:
+        pass
+
+    def read(self, size: int) -> bytes:
+        return self._output.read(size)
+
+    def readline(self) -> bytes:
+        return self._output.readline()
+
+    def send(self, data: bytes) -> None:  # type: ignore[override]
+        assert self._process.stdin
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
+
+    def shutdown(self) -> None:
+        with suppress(OSError, ValueError):
+            self._process.communicate()
+        self._deadline.cancel()
+
+    @property
+    def _output(self) -> IO[bytes]:
+        assert self._process.stdout
+        return self._process.stdout
+
+
+class _ProgramClient(Client):
+    def __init__(self, arguments: Sequence[str], log: IO[bytes]) -> None:
+        self._program = _Program(arguments, log)
+        super().__init__("", ssl=False)
+
+    def _create_IMAP4(self) -> imaplib.IMAP4:  # noqa: N802 - IMAPClient's name
+        return self._program
+
+    def _set_read_timeout(self) -> None:
+        pass  # there is no socket
