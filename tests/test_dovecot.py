@@ -17,7 +17,8 @@ USER = "ann@example.org"
 @pytest.fixture
 def dovecot():
     with Dovecot() as server:
-        server.login(USER).select("INBOX")  # creates the account
+        for folder in ("INBOX", "Junk"):  # creates them; one made later is found at the next interval
+            server.login(USER).select(folder)
         yield server
 
 
