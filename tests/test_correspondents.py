@@ -64,6 +64,7 @@ def test_a_reply_counts_unless_its_author_is_disowned(header):
         ("Ann Lee <boss@free.example>", "bob", [NAME]),
         ('"LEE, Dr Ann (CEO)" <boss@free.example>', "bob", [NAME]),
         ("=?utf-8?q?=D0=90nn_L=D0=B5e?= <boss@free.example>", "bob", [NAME]),
+        ("Lee, Ann <boss@free.example>", "bob", [NAME]),
         ("Petr Novak <petr@free.example>", ANN, [NAME]),
         ("Petr Novak <petr@free.example>", "bob", []),
         ("Ann Lee <ann@site.example>", "bob", []),

@@ -220,6 +220,14 @@ def test_dmarc(site, author, signer, told, dmarc, is_proven):
     assert any(sign.startswith("spf") for sign in findings.signs) == bool(told.client)
 
 
+@pytest.mark.parametrize(
+    "author",
+    ["Bank, Inc. <a@bank.example>", "(" * 30 + "a@bank.example", "a@bank.example\nFrom: b@plain.example"],
+)
+def test_a_malformed_from_does_not_escape_dmarc(site, author):
+    assert "dmarc-fail" in site.signs(letter(author), FROM_STRANGER)
+
+
 def through_a_list(raw):
     return raw.replace(b"Subject: ", b"Subject: [garden]") + b"-- \r\nTo leave, write to us.\r\n"
 

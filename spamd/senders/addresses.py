@@ -9,7 +9,8 @@ from spamd.mail.message import Entity
 
 _MOST_COMMENTS = 20  # the address parser recurses on them
 # Nearly every From has this shape, and the general parser costs ten times as much.
-_PLAIN = re.compile(r'(?:"([^"\\]*)"\s*|([^"\\()<>\[\]@,:;]*))<([\w.+=-]+@[\w.-]+)>')
+_PLAIN = re.compile(r'(?:"([^"\\]*)"\s*|([^<>@]*))<([\w.+=-]+@[\w.-]+)>')
+_ANY_DOMAIN = re.compile(rb"@([\w.-]+)")
 
 
 class Mailbox(NamedTuple):
@@ -25,6 +26,15 @@ def mailboxes(message: Entity, *headers: bytes) -> list[Mailbox]:
                 if "@" in address:
                     found.append(Mailbox(header_text(name.strip().encode()), address.lower()))
     return found
+
+
+def authors(message: Entity) -> tuple[set[str], str]:
+    """The From addresses, and the first one's domain. A malformed From does not hide its domain."""
+    found = [mailbox.address for mailbox in mailboxes(message, b"from")]
+    if found:
+        return set(found), domain_of(found[0])
+    domains = _ANY_DOMAIN.findall(message.get(b"from"))
+    return set(), domain_of(domains[-1].decode()) if domains else ""
 
 
 def domain_of(address: str) -> str:

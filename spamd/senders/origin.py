@@ -26,7 +26,7 @@ _ORIGINS = [
     re.compile(rf"from\s+{form}", re.IGNORECASE)
     for form in (
         rf"(?:\S+\s+\()?\[{_IP}\](?::\d+)?\s+\(?(?:port=\d+\s+)?helo=(?P<helo>[^\s)]+)",  # Exim
-        rf"\S+\s+\(HELO\s+(?P<helo>[^\s)]+)\)\s+\((?:\S*@)?{_IP}\)",  # qmail
+        rf"\S+\s+\((?:HELO|EHLO)\s+(?P<helo>[^\s)]+)\)\s+\((?:\S*@)?\[?{_IP}\]?\)",  # qmail, James
         rf"(?P<helo>\S+)\s+\((?:[^\s()\[\]]+\s*)?\[{_IP}\]",  # Postfix, Sendmail, OpenSMTPD
         rf"(?P<helo>\S+)\s+\({_IP}\)",  # Exchange
         rf"(?P<helo>\[{_IP}\])\s+(?:by\s|\((?:port|ident)=)",  # Exim, if HELO was the address

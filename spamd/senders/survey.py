@@ -7,7 +7,7 @@ from spamd.config import Config
 from spamd.evidence.domains import is_address, registrable
 from spamd.mail.extract import Extract
 from spamd.mail.message import Entity
-from spamd.senders.addresses import domain_of, mailboxes
+from spamd.senders.addresses import authors, domain_of
 from spamd.senders.origin import Origin, find_origin
 from spamd.senders.seals import Chain, read_chain
 from spamd.senders.signatures import Signature, read_signatures
@@ -34,10 +34,10 @@ def survey(
     """`raw` is all of the message, and `message` its parsed form. `told` is what the envelope knows."""
     lists, sealers = (config.dns.lists, config.dns.arc_sealers) if config.dns else ((), ())
     origin = find_origin(message, told, config.trusted_relays)
-    authors = [mailbox.address for mailbox in mailboxes(message, b"from")]
-    author_domain = domain_of(authors[0]) if authors else ""
+    addresses, author_domain = authors(message)
+    author = addresses.pop() if len(addresses) == 1 else None
     if not _DOMAIN.fullmatch(author_domain):
-        authors, author_domain = [], ""
+        author, author_domain = None, ""
     domains = []
     if any(dns_list.of == "domains" for dns_list in lists):
         domains = _domains([domain_of(origin.sender or ""), author_domain], extract)
@@ -45,9 +45,7 @@ def survey(
     if message.get(b"dkim-signature") or (sealers and message.get(b"arc-seal")):
         signed = SignedMessage(raw)
         signatures, chain = read_signatures(signed, author_domain), read_chain(signed, author_domain, sealers)
-    return Survey(
-        origin, authors[0] if len(authors) == 1 else None, author_domain, domains, signatures, chain
-    )
+    return Survey(origin, author, author_domain, domains, signatures, chain)
 
 
 def _domains(senders: list[str], extract: Extract) -> list[str]:
