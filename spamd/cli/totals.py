@@ -5,13 +5,13 @@ from spamd.cli.common import say
 from spamd.config import Config
 from spamd.isolation.parallel import cores
 from spamd.store.store import Store
-from spamd.training.follower import bring_up_to_date
+from spamd.training.follower import after_teaching
 from spamd.training.teaching import missing_training
 
 
 def update_model(store: Store, config: Config) -> None:
     with common.progress("Fitting") as bar:
-        bring_up_to_date(store, config, bar.update, cores(), thorough=True)
+        after_teaching(store, config, bar.update, cores())
 
 
 def say_totals(store: Store, config: Config) -> None:

@@ -80,7 +80,7 @@ def _decoded_within_bound(fields: list[tuple[str, bytes]]) -> list[Header]:
     """Room is given out from the bottom, so that nothing added later pushes the author's fields out."""
     room = limits.KEPT_HEADER_BYTES
     structured: Counter[str] | None = None
-    kept = []
+    kept: list[Header] = []
     for name, value in reversed(fields):
         if room <= 0:
             structured = Counter(name for name, _ in kept) if structured is None else structured

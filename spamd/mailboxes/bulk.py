@@ -22,7 +22,7 @@ from spamd.store.ledger import NewLesson, Outcome
 from spamd.store.set_aside import Unlearned
 from spamd.store.store import Store
 from spamd.training import kinds
-from spamd.training.studies import Identities, stored_identities, study
+from spamd.training.studies import Identities, identities_of, stored_identities, study
 from spamd.training.teaching import chunks
 
 Advance = Callable[[int], object]  # is told of each step of progress, in bytes
@@ -118,6 +118,21 @@ def _prepare(source: Input, names: FolderNames, item: paths.Item) -> Batch:
     ] or [Skipped(item.origin, NOTHING_ATTACHED)]
 
 
+def identities(locations: Sequence[str], *, attached: bool) -> Iterator[Identities]:
+    """Of the messages at these paths. One that is too costly to read was never learned, and is left out."""
+
+    def identify(item: paths.Item) -> list[Identities]:
+        copy = parse(item.raw)
+        return (
+            [] if item.problem else list(map(identities_of, wrappers.attached(copy) if attached else [copy]))
+        )
+
+    with readers_for(identify) as readers:
+        for batch in batches(*locations):
+            for read in readers.read(batch):
+                yield from read.result or ()
+
+
 def train(store: Store, sources: Iterable[tuple[str, Iterator[Batch]]], owner: str) -> Summary:
     """`sources` are names with their messages. Every batch is committed as it goes."""
     rest = ((source, batch) for source, stream in sources for batch in stream)
@@ -145,10 +160,10 @@ def _note_skipped(store: Store, skipped: Sequence[Skipped], owner: str, summary:
 def _teach(
     store: Store, messages: Sequence[Prepared], owner: str, kind: Authority, source: str, summary: Summary
 ) -> None:
-    identities = [Identities(message.identity, message.former_identities) for message in messages]
+    possible = [Identities(message.identity, message.former_identities) for message in messages]
     lessons = [
         NewLesson(identity, message.packed, owner, message.spam, kind, source, "trained")
-        for message, identity in zip(messages, stored_identities(store, identities), strict=True)
+        for message, identity in zip(messages, stored_identities(store, possible), strict=True)
     ]
     summary.outcomes.update(store.ledger.teach(lessons))
     summary.gmail_spam_as_ham += sum(message.contradicts_label for message in messages)

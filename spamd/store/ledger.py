@@ -243,6 +243,14 @@ class Ledger:
         rows = self.database.rows_in(query, set(identities))
         return {identity: Label(bool(spam), bool(deliberate)) for identity, spam, deliberate in rows}
 
+    def owners(self) -> set[str]:
+        """Everybody who has taught, even if it was undone since."""
+        return {owner for (owner,) in self.database.rows("SELECT DISTINCT owner FROM events")}
+
+    def identities_of(self, messages: Iterable[int]) -> list[bytes]:
+        rows = self.database.rows_in("SELECT identity FROM messages WHERE id IN ({})", messages)
+        return [identity for (identity,) in rows]
+
     def known_identities(self, identities: Collection[bytes]) -> set[bytes]:
         """Those that were taught or seen in a folder. What was forgotten is still known to have been seen."""
         return {
