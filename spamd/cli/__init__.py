@@ -3,6 +3,7 @@
 import gc
 import os
 import pkgutil
+import re
 import sys
 from importlib import import_module
 
@@ -29,6 +30,10 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         command: click.Command = import_module(_MODULES[cmd_name]).command
+        if ctx.resilient_parsing:  # a shell is completing
+            for parameter in command.params:
+                if re.search("PATH|FILE", parameter.make_metavar(ctx)):
+                    parameter.type = click.Path()
         return command
 
 

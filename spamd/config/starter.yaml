@@ -1,13 +1,24 @@
-# Every setting is explained in docs/configuration.md; 'spamd config' prints those in force.
-store: /var/lib/spamd/spamd.db
-listen: smtp://127.0.0.1:10025
-deliver: smtp://127.0.0.1:10026
+# Written by: spamd init --position $position
+# 'spamd config' checks this file, and 'spamd config --explain WORD' says what a setting means.
+store: $store
+$addresses
 metrics: http://127.0.0.1:9783
+console: http://127.0.0.1:9784  # log in with the password that 'spamd console-password' sets
 
+# Probabilities of spam. 'spamd tune' picks them from your own mail.
 thresholds:
   unsure: 0.5
   spam: 0.9
 
+# SPF, DKIM and DMARC. Without this section spamd makes no lookups.
+dns:
+  resolver: system
+  # Read a list's terms of use first. Most refuse public resolvers, so run your own.
+  # lists:
+  #   - {zone: zen.spamhaus.org, of: client}
+  #   - {zone: dbl.spamhaus.org, of: domains}
+  #   - {zone: multi.uribl.com, of: domains}
+
 learn:
   sources:
-    # - maildir: /var/vmail/*/*/Maildir
+$sources
