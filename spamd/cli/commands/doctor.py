@@ -1,22 +1,96 @@
 """spamd doctor"""
 
+import re
 import sys
+from collections.abc import Iterable
 
 import click
 
 from spamd.cli import common
 from spamd.cli.common import say
+from spamd.config import endpoints, load, units
+from spamd.config.endpoints import Endpoint
 from spamd.daemon import checkup
+from spamd.daemon.checkup import connections
+from spamd.daemon.checkup.findings import FAIL, OK, Finding
+from spamd.daemon.checkup.trial import Trial
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[^\s<>@]+@[^\s<>@]+", text):
+        raise ValueError(f"{text!r} is not an address such as ann@example.org")
+    return text
+
+
+def _entrance(text: str) -> Endpoint:
+    endpoint = endpoints.parse(text if "://" in text else f"smtp://{text}", {"smtp": 25, "lmtp": 24})
+    if endpoint.path and endpoint.protocol != "lmtp":
+        raise ValueError("only lmtp can be spoken to a Unix socket here")
+    return endpoint
+
+
+def _patience(text: str) -> float:
+    if not (seconds := units.parse_duration(text)):
+        raise ValueError("must be above 0")
+    return seconds
 
 
 @click.command("doctor")
 @common.config_option
-def command(config_file: str | None) -> None:
-    """Check the configuration, permissions, next hop, sources and training."""
-    failed = False
-    for finding in checkup.examine(config_file):
+@click.option(
+    "--send-to",
+    "recipient",
+    type=_address,
+    metavar="ADDRESS",
+    help="Also send a test spam to this address, and follow it into Junk.",
+)
+@click.option(
+    "--via",
+    "entrance",
+    type=_entrance,
+    default="smtp://127.0.0.1:25",
+    show_default=True,
+    metavar="URL",
+    help="Where the mail server takes the test spam.",
+)
+@click.option(
+    "--wait",
+    type=_patience,
+    default="20s",
+    show_default=True,
+    metavar="TIME",
+    help="How long each step of its way may take.",
+)
+@click.option(
+    "--daemon", "only_daemon", is_flag=True, help="Only ask whether the daemon runs and is healthy."
+)
+def command(
+    config_file: str | None, recipient: str | None, entrance: Endpoint, wait: float, only_daemon: bool
+) -> None:
+    """Try everything that spamd needs, and say how to mend what fails.
+
+    It checks the configuration, sources, store, DNS, next hop, daemon and Postfix's settings, and exits 1
+    on a failure. It sends mail only with --send-to.
+    """
+    if only_daemon and recipient:
+        raise click.UsageError("--daemon and --send-to do not go together")
+    if only_daemon:
+        levels = _report([connections.daemon(load(config_file))])
+        sys.exit(0 if levels == {OK} else 1)
+    levels = _report(checkup.examine(config_file))
+    if recipient:
+        levels |= _report(Trial(load(config_file), recipient, entrance, wait).run())
+    elif FAIL not in levels:
+        common.note("To send a test spam through the whole chain: spamd doctor --send-to ADDRESS")
+    sys.exit(1 if FAIL in levels else 0)
+
+
+def _report(findings: Iterable[Finding]) -> set[str]:
+    """The levels that were seen."""
+    levels = set()
+    for finding in findings:
         say(f"{finding.level:<5} {finding.subject}: {finding.text}")
         if finding.remedy:
             say(f"      -> {finding.remedy}")
-        failed |= finding.level == checkup.FAIL
-    sys.exit(int(failed))
+        levels.add(finding.level)
+    return levels
