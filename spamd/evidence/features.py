@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,6 @@ _TEXT_GRAMS_KEPT = _TEXT_GRAM_BYTES // 3  # about as many as are left of a long 
 _PADDING_STYLES = "block", "block", "shuffled", "woven"
 _PADDING_WORDS = 100, 800  # the fewest and the most
 _WOVEN_RUN_WORDS = 3, 20
-_WORD_FIELDS = np.array(WORD_FIELDS)
-_GRAM_FIELDS = np.array(GRAM_FIELDS)
 _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
 _TOP_HASH_BIT = np.uint32(1 << (HASH_BITS - 1))
 
@@ -92,7 +91,7 @@ def _tokenize(messages: Sequence[list[str]]) -> list[_Tokens]:
         word_texts += [text, *map(bytes.lower, others)]
         opening = len(subject.strip()) + 1  # the text starts with the subject, which has its own grams
         gram_texts += [subject, headers, text[opening : opening + _TEXT_GRAM_BYTES]]
-    words, word_bounds = hashing.words(word_texts, np.tile(_WORD_FIELDS, len(messages)))
+    words, word_bounds = hashing.words(word_texts, _fields_of(len(messages), WORD_FIELDS))
     word_starts = word_bounds[:: len(WORD_FIELDS)].tolist()
     text_ends = word_bounds[1 :: len(WORD_FIELDS)].tolist()
     pairs = hashing.pairs(words)
@@ -108,16 +107,22 @@ def _tokenize(messages: Sequence[list[str]]) -> list[_Tokens]:
     return found
 
 
+@lru_cache(maxsize=256)
+def _fields_of(messages: int, fields: range) -> NDArray[np.intp]:
+    """The field of each text, where each message gives one text for each of `fields`."""
+    return np.tile(np.array(fields), messages)
+
+
 def _sampled_grams(texts: Sequence[bytes], messages: int) -> tuple[Keys, list[int]]:
     """The grams, and where each message's start.
 
     Overlapping grams repeat each other, so half of them, chosen by hash, are as accurate as all.
     A subject is short, and keeps all of its own.
     """
-    grams, bounds = hashing.grams(texts, np.tile(_GRAM_FIELDS, messages))
+    grams, bounds = hashing.grams(texts, _fields_of(messages, GRAM_FIELDS))
     is_chosen = (grams & _TOP_HASH_BIT) == 0
     is_of_subject = grams < _FIELD_STARTS[Field.HEADER_GRAMS]
-    kept = np.flatnonzero(is_chosen | is_of_subject)
+    [kept] = (is_chosen | is_of_subject).nonzero()
     return grams.take(kept), kept.searchsorted(bounds[:: len(GRAM_FIELDS)]).tolist()
 
 

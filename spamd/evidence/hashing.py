@@ -4,6 +4,7 @@ A key is four bits of field above 28 bits of hash, so sorting keys groups them b
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +15,27 @@ HASH_BITS = 28
 HASH_MASK = np.uint32((1 << HASH_BITS) - 1)
 
 _LETTERS = frozenset(b"abcdefghijklmnopqrstuvwxyz0123456789_" + bytes(range(128, 256)))
-_SIGNS = frozenset(b"!$%?*#=@")  # each is a word by itself
-_KINDS = bytes(1 if byte in _LETTERS else 2 if byte in _SIGNS else 0 for byte in range(256))
+_SYMBOLS = frozenset(b"!$%?*#=@")  # each is a word by itself
+_SPACE, _LETTER, _SYMBOL = range(3)
+_KINDS = bytes(
+    _LETTER if byte in _LETTERS else _SYMBOL if byte in _SYMBOLS else _SPACE for byte in range(256)
+)
+# For each size up to eight, the mask that keeps that many bytes.
 _FIRST_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+# Odd multipliers whose bits are well spread, as in SplitMix64 and MurmurHash3.
 _MIX = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 _MIX32 = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)
+# Each puts its field in the top bits, and gives a word another table slot in every field.
 _SALTS = np.array([field << HASH_BITS | field * 0x9E3779B & int(HASH_MASK) for field in range(16)], np.uint32)
 
 
 def spans(text: bytes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Where each word of lower-case `text` starts and ends. `text` starts and ends with a space."""
     kinds = np.frombuffer(text.translate(_KINDS), np.uint8)
-    edges = np.flatnonzero(kinds[1:] != kinds[:-1]) + 1
-    is_word = np.flatnonzero(kinds.take(edges) != 0)
-    return edges.take(is_word), edges.take(is_word + 1)
+    [edges] = (kinds[1:] != kinds[:-1]).nonzero()
+    edges += 1
+    [word_edges] = (kinds.take(edges) != _SPACE).nonzero()
+    return edges.take(word_edges), edges[1:].take(word_edges)
 
 
 def words(texts: Sequence[bytes], fields: NDArray[np.intp]) -> tuple[Keys, NDArray[np.intp]]:
@@ -38,15 +46,22 @@ def words(texts: Sequence[bytes], fields: NDArray[np.intp]) -> tuple[Keys, NDArr
     joined = b" ".join([b"", *texts, b" " * 8])
     starts, ends = spans(joined)
     sizes = ends - starts
-    eights = np.ndarray(len(joined) - 7, "<u8", joined, strides=(1,))
-    mask = _FIRST_BYTES.take(sizes, mode="clip")
-    hashes = (eights[starts] & mask) * _MIX[0] + sizes.view(np.uint64)
+    eight_bytes_at = np.ndarray(len(joined) - 7, "<u8", joined, strides=(1,))
+    heads = eight_bytes_at[starts]
+    heads &= _FIRST_BYTES.take(sizes, mode="clip")
+    hashes = heads * _MIX[0]
+    hashes += sizes.view(np.uint64)
     hashes ^= hashes >> np.uint64(32)
-    hashes += eights[np.maximum(ends - 8, starts)] & mask
+    tails = heads  # a short word's last bytes are its first, and few words are long
+    [long] = (sizes > 8).nonzero()
+    tails[long] = eight_bytes_at[ends.take(long) - 8]
+    hashes += tails
     hashes *= _MIX[1]
-    bounds = starts.searchsorted(np.cumsum([0, *(len(text) + 1 for text in texts)]))
-    keys = (hashes >> np.uint64(64 - HASH_BITS)).astype(np.uint32)
-    return keys ^ _SALTS.take(fields).repeat(bounds[1:] - bounds[:-1]), bounds
+    hashes >>= np.uint64(64 - HASH_BITS)
+    keys = hashes.astype(np.uint32)
+    bounds = starts.searchsorted([0, *accumulate(len(text) + 1 for text in texts)])
+    keys ^= _SALTS.take(fields).repeat(bounds[1:] - bounds[:-1])
+    return keys, bounds
 
 
 def pairs(keys: Keys) -> Keys:
@@ -58,15 +73,18 @@ def grams(texts: Sequence[bytes], fields: NDArray[np.intp]) -> tuple[Keys, NDArr
     """The 4-grams of all texts, and the bounds of each text's, as `words` gives them."""
     fours = [np.ndarray(max(0, len(text) - 3), "<u4", text, strides=(1,)) for text in texts]
     sizes = [len(own) for own in fours]
-    return _scramble(np.concatenate(fours)) ^ _SALTS.take(fields).repeat(sizes), np.cumsum([0, *sizes])
+    keys = _scramble(np.concatenate(fours))
+    keys ^= _SALTS.take(fields).repeat(sizes)
+    return keys, np.array([0, *accumulate(sizes)])
 
 
 def _scramble(values: Keys) -> Keys:
-    mixed = values * _MIX32[0]
-    mixed ^= mixed >> np.uint32(15)
-    mixed *= _MIX32[1]
-    mixed >>= np.uint32(32 - HASH_BITS)
-    return mixed
+    """In place, to HASH_BITS bits that each depend on all of the value's."""
+    values *= _MIX32[0]
+    values ^= values >> np.uint32(15)
+    values *= _MIX32[1]
+    values >>= np.uint32(32 - HASH_BITS)
+    return values
 
 
 def distinct(keys: Keys) -> Keys:

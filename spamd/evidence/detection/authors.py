@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from operator import countOf, itemgetter
 from typing import NamedTuple
 
 from spamd.evidence import domains
@@ -19,6 +20,7 @@ _ADDRESS = re.compile(r"[^\s@<>,]+@(?:[\w-]+\.)*[\w-]+|[^\s@<>,]+@\[[\w.:]+\]")
 _BROKEN = re.compile(r",\W*_?<|>.*[<@]|\s>|<\s")
 _WORD = re.compile(r"[a-z]+")
 _DECORATION = re.compile("[\u2600-\u27bf\u2b00-\u2bff\U0001f300-\U0001faff]|[*!$_.~=#]{3}|[*$]{2}")
+_NAME_OF_HEADER = itemgetter(0)
 _STEM = 3  # letters that a name and an address must share: Robert and rob@
 
 
@@ -41,7 +43,7 @@ def signs(author: Author, message: Extract, headers: Mapping[str, str]) -> Itera
     yield from author.signs
     if "from" not in headers and "received" in headers:
         yield "from-without-address"
-    if len(headers) < len(message.headers) and [name for name, _ in message.headers].count("from") > 1:
+    if "from" in headers and countOf(map(_NAME_OF_HEADER, message.headers), "from") > 1:
         yield "from-malformed"
     if "reply-to" in headers:
         yield from _reply_signs(author, address_in(headers["reply-to"]).lower())
