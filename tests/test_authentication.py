@@ -102,3 +102,9 @@ def test_a_signer_cannot_name_another_domain_in_its_identity():
 )
 def test_results_added_by_or_after_spamd_are_not_in_the_extract(delivered):
     assert read(*delivered) == read(FAIL, ENTRY)
+
+
+@pytest.mark.parametrize("opening", ['"', "(", "(a (b (c) d) e"])
+def test_the_senders_words_cannot_break_out_of_a_comment(opening):
+    results = f"gate.site.test; spf=none {opening}; dkim=pass header.d=ferry.example"
+    assert not proven(f"Authentication-Results: {results}", ENTRY)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from publicsuffixlist import PublicSuffixList
 
-_LONGEST_NAME = 253  # RFC 1035
+_LONGEST_NAME, _LONGEST_LABEL = 253, 63  # RFC 1035
 _REMEMBERED = 20_000
 _PUNYCODE = "xn--"
 _INTERNAL = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
@@ -95,7 +95,7 @@ def _standing(host: str) -> _Standing:
 
 def _in_ascii(name: str) -> str:
     """One spelling for each name: bücher.example is xn--bcher-kva.example."""
-    if name.isascii():
+    if name.isascii() or max(map(len, name.split("."))) > _LONGEST_LABEL:  # encoding is quadratic in it
         return name
     try:
         return name.encode("idna").decode()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from spamd.mail.extract import Extract
 
 # Comments and quoted strings carry the sender's text, which may imitate a result.
-_FREE_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"|\((?:[^()\\]|\\.|\([^()]*\))*\)')
+# One that never ends, or nests too deep to follow, takes the rest of the header with it.
+_FREE_TEXT = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|.*)|\((?:[^()\\]|\\.|\([^()]*\))*+(?:\)|.*)')
 _QUOTED_NAME = re.compile(r'"[\w./@-]*"')
 _RESULT = re.compile(r"\s*(spf|dkim|dmarc)\s*(?:/\s*\d+\s*)?=\s*(\w+)")  # a version may follow the method
 _DOMAIN = re.compile(r"\sheader\s*\.\s*(d|from|i)\s*=\s*(?:\S*@)?([\w.-]+)")
