@@ -36,10 +36,10 @@ class Signature(NamedTuple):
 
 
 def read_signatures(message: SignedMessage, author_domain: str) -> list[Signature]:
-    found = [_read(message, field) for field in message.fields(b"dkim-signature")[:_MOST_READ]]
-    if len(found) > MOST_SIGNATURES:
-        found.sort(key=lambda signature: not same_domain(signature.domain, author_domain))
-    return found[:MOST_SIGNATURES]
+    fields = message.fields(b"dkim-signature")[:_MOST_READ]
+    if len(fields) > MOST_SIGNATURES:
+        fields.sort(key=lambda field: not same_domain(_signer(field), author_domain))
+    return [_read(message, field) for field in fields[:MOST_SIGNATURES]]
 
 
 def tags_of(field: RawField) -> Tags:
@@ -83,6 +83,13 @@ def over_fields(fields: Sequence[RawField], field: RawField, tags: Tags, *, rela
         value=base64.b64decode(tags[b"b"]),
         is_for_subdomain=b"@" in tags.get(b"i", b"") and domain_of(tags[b"i"].decode()) != domain,
     )
+
+
+def _signer(field: RawField) -> str:
+    try:
+        return tags_of(field).get(b"d", b"").decode()
+    except MALFORMED:
+        return ""
 
 
 def _read(message: SignedMessage, field: RawField) -> Signature:

@@ -17,9 +17,9 @@ from spamd.mail import limits
 
 _HEADER_END = re.compile(rb"\n\r?\n")
 _FIELD_END = re.compile(rb"\n(?![ \t])")
-_SPACES = re.compile(rb"  +")
 _SIGNATURE_VALUE = re.compile(rb"((?:\A|;)\s*b\s*=)[^;]*")
 _CHUNK = 64 * 1024
+_HEADER_BYTES = 2 * limits.HEADER_BYTES  # even if every other byte is a carriage return
 
 
 class LargeMessage(Protocol):
@@ -42,9 +42,9 @@ class BodyHash(NamedTuple):
 class SignedMessage:
     def __init__(self, raw: bytes | LargeMessage) -> None:
         self._raw = raw
-        start = raw if isinstance(raw, bytes) else raw.read(limits.RAW_BYTES)
-        end = _HEADER_END.search(start, 0, limits.RAW_BYTES)
-        header = start[: end.start() + 1 if end else limits.RAW_BYTES].removeprefix(b"\xef\xbb\xbf")
+        start = raw if isinstance(raw, bytes) else raw.read(_HEADER_BYTES)
+        end = _HEADER_END.search(start, 0, _HEADER_BYTES)
+        header = start[: end.start() + 1 if end else _HEADER_BYTES].removeprefix(b"\xef\xbb\xbf")
         self._body_start = end.end() if end else len(header)
         self._fields: dict[bytes, list[RawField]] = defaultdict(list)
         for line in _FIELD_END.split(header.replace(b"\r\n", b"\n")):
@@ -97,7 +97,7 @@ def canonical_body(chunks: Iterable[bytes], *, relaxed: bool) -> Iterator[bytes]
     for chunk in chain(chunks, [b"\n"]):
         text = (undecided + chunk).replace(b"\r\n", b"\n")
         if relaxed:
-            text = _SPACES.sub(b" ", text.replace(b"\t", b" ")).replace(b" \n", b"\n")
+            text = _with_single_spaces(text).replace(b" \n", b"\n")
         decided = text.removesuffix(b"\r").removesuffix(b" ")
         undecided = text[len(decided) :]
         if content := decided.rstrip(b"\n"):
@@ -108,3 +108,11 @@ def canonical_body(chunks: Iterable[bytes], *, relaxed: bool) -> Iterator[bytes]
         line_ends += len(decided) - len(content)
     if not (relaxed and is_empty):
         yield b"\r\n"
+
+
+def _with_single_spaces(text: bytes) -> bytes:
+    """Halving every run until none is left is several times faster than a pattern."""
+    text = text.replace(b"\t", b" ")
+    while len(shorter := text.replace(b"  ", b" ")) < len(text):
+        text = shorter
+    return text
