@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import os
-import time
 from pathlib import Path
 
 import pytest
@@ -12,65 +11,14 @@ import zstandard
 from corpora import synthetic
 from spamd.mail import limits
 from spamd.mailboxes import maildir as maildir_module
-from spamd.mailboxes.background import look
 from spamd.mailboxes.compression import read_message
 from spamd.mailboxes.patterns import account_name
-from spamd.mailboxes.sources import feeds
 from spamd.model.lessons import Authority
-from spamd.store.ledger import Selection
-from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
+from tests.support.passes import DAY, judged, move, put
 
-DAY = 24 * 3600
-
-
-class Passes:
-    def __init__(self, site, monkeypatch):
-        self.site, self.ahead, now = site, 0, time.time
-        monkeypatch.setattr(time, "time", lambda: now() + self.ahead)
-
-    def of(self, *sources):
-        self.site.configure(deliver="smtp://127.0.0.1:1", learn={"sources": list(sources)})
-        return self
-
-    def __call__(self, after=60):
-        """Every pass is also a restart."""
-        self.ahead += after
-        with open_store(self.site.config) as store:
-            rounds = [look(store, feed) for feed in feeds(self.site.config)]
-            self.errors = [error for one in rounds for errors in one.errors.values() for error in errors]
-            self.events = store.ledger.history(Selection())
-            return store.ledger.counts()
-
-    def forget(self, **selection):
-        with open_store(self.site.config) as store:
-            store.ledger.forget(Selection(**selection))
-
-
-@pytest.fixture
-def passes(site, monkeypatch):
-    return Passes(site, monkeypatch)
-
-
-@pytest.fixture
-def account(site, passes):
-    passes.of({"maildir": "mail/*/*/Maildir"})
-    return mail.make_maildir(site.path / "mail/example.org/ann/Maildir")
-
-
-def put(folder, name, raw):
-    path = mail.make_maildir(folder) / "cur" / name
-    path.write_bytes(raw)
-    return path
-
-
-def move(path, folder, name=None):
-    return path.rename(mail.make_maildir(folder) / "cur" / (name or path.name))
-
-
-def judged(verdict, raw):
-    return b"X-Spam-Verdict: %s\r\n" % verdict + raw
+pytest_plugins = ["tests.support.passes"]
 
 
 def test_bootstrap_and_grace(account, passes):

@@ -1,0 +1,80 @@
+"""Passes over real folders, one at a time, with the clock in our hands. PYTEST_DONT_REWRITE"""
+
+import time
+
+import pytest
+
+from spamd.mailboxes.background import look
+from spamd.mailboxes.sources import feeds
+from spamd.model.lessons import Authority
+from spamd.store.ledger import Selection
+from spamd.store.opening import open_store
+from spamd.training import studies
+from tests.support import mail
+
+DAY = 24 * 3600
+COSTLY = mail.message("A bottomless pit.")
+
+
+class Passes:
+    def __init__(self, site, monkeypatch):
+        self.site, self.ahead, now = site, 0, time.time
+        monkeypatch.setattr(time, "time", lambda: now() + self.ahead)
+
+    def of(self, *sources):
+        self.site.configure(deliver="smtp://127.0.0.1:1", learn={"sources": list(sources)})
+        return self
+
+    def __call__(self, after=60):
+        """Every pass is also a restart."""
+        self.ahead += after
+        with open_store(self.site.config) as store:
+            rounds = [look(store, feed) for feed in feeds(self.site.config)]
+            self.errors = [error for one in rounds for errors in one.errors.values() for error in errors]
+            self.events = store.ledger.history(Selection())
+            return store.ledger.counts()
+
+    @property
+    def kinds(self):
+        """Of the lessons so far, oldest first."""
+        return [Authority(event.authority).name.lower() for event in reversed(self.events)]
+
+    def forget(self, **selection):
+        with open_store(self.site.config) as store:
+            store.ledger.forget(Selection(**selection))
+
+
+@pytest.fixture
+def passes(site, monkeypatch):
+    return Passes(site, monkeypatch)
+
+
+@pytest.fixture
+def account(site, passes):
+    passes.of({"maildir": "mail/*/*/Maildir"})
+    return mail.make_maildir(site.path / "mail/example.org/ann/Maildir")
+
+
+@pytest.fixture
+def costly(monkeypatch):
+    """Stands in for a flaw in a parser: reading COSTLY asks for four gigabytes."""
+
+    def extract(message, real=studies.extract):
+        return bytes(4 << 30) if b"bottomless" in message.body else real(message)
+
+    monkeypatch.setattr(studies, "extract", extract)
+    return COSTLY
+
+
+def put(folder, name, raw):
+    path = mail.make_maildir(folder) / "cur" / name
+    path.write_bytes(raw)
+    return path
+
+
+def move(path, folder, name=None):
+    return path.rename(mail.make_maildir(folder) / "cur" / (name or path.name))
+
+
+def judged(verdict, raw):
+    return b"X-Spam-Verdict: %s\r\n" % verdict + raw
