@@ -9,6 +9,9 @@ from click.testing import CliRunner
 from spamd import Filter
 from spamd.cli.commands import forget, history, status, train
 from spamd.errors import SpamdError
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
+from spamd.store.filings import Filing, Filings
 from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
@@ -70,8 +73,21 @@ def test_outgoing_mail_is_never_learned(account, passes):
     assert passes() == (0, 1)
 
 
+def test_our_own_moves_are_no_corrections(site, account, passes):
+    message = put(account, "m:2,", judged(b"ham", SPAM))
+    passes()
+    with open_store(site.config) as store:
+        Filings(store.database).add([Filing(identity(parse(SPAM)), "ann@example.org", "m", "recall")])
+    message = move(message, account / ".Junk")
+    assert passes() == (0, 0)
+    message = move(message, account)
+    assert passes() == (1, 0)
+    move(message, account / ".Junk")
+    assert (passes(), passes.kinds) == ((0, 1), ["correction"] * 2)
+
+
 def test_bulk_is_never_a_correction(trained):
-    large = [raw + b"A long attachment.\r\n" * 50_000 for raw in mail.spams(13, seed=8)]
+    large = [raw + b"-" * 1_000_000 for raw in mail.spams(13, seed=8)]
     run(trained, train, "--spam", trained.mbox(large))
     singles = [part for raw in mail.hams(20, seed=9) for part in ("--ham", trained.mbox([raw]))]
     run(trained, train, *singles)

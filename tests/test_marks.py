@@ -22,7 +22,7 @@ OURS = b"Received: from mx (mx [127.0.0.1])\n\tby filter.example.org (spamd) wit
 
 
 def as_learned(raw):
-    identities, packed, _ = study(parse(raw))
+    identities, packed, *_ = study(parse(raw))
     extracted = unpack(packed)
     [features] = featurize([extracted])
     return identities.current, extracted.subject, features.keys.tolist(), features.signs

@@ -19,6 +19,7 @@ from spamd.mailboxes.base import CLIENT_JUNK, READ, Account, BusyError, Copy, Fo
 from spamd.mailboxes.examining import Examined, Examiners, Job
 from spamd.mailboxes.moves import Memory
 from spamd.model.lessons import Authority
+from spamd.store.filings import Filing, Filings
 from spamd.store.ledger import NewLesson, Outcome, Selection
 from spamd.store.set_aside import Unlearned
 from spamd.store.sightings import CopyState, FolderState, Sightings
@@ -58,6 +59,7 @@ class _Found(NamedTuple):
     copy: Copy
     identity: bytes
     examined: Examined
+    filing: Filing | None  # spamd's own latest move of it
 
 
 @dataclass
@@ -68,6 +70,7 @@ class _Batch:
     copies: dict[str, CopyState] = field(default_factory=dict)
     lessons: list[NewLesson] = field(default_factory=list)
     set_aside: list[Unlearned] = field(default_factory=list)
+    own_moves: list[bytes] = field(default_factory=list)  # the identities of those seen to arrive
 
 
 class Pass:
@@ -86,6 +89,7 @@ class Pass:
             source.ham or source.spam for source in config.learn.sources if source.attached
         }
         self._sightings = Sightings(store.database, account.name, account.owner)
+        self._filings = Filings(store.database)
         self._places: dict[int, Place] = {}  # by folder id
         self._just_left: set[tuple[Place, bytes]] = set()
         self._now = time.time()
@@ -201,7 +205,10 @@ class Pass:
         for found in messages:
             name, identity = found.copy.name, found.identity
             memory, since = batch.memories.get(identity), self._grace_start(changes, found.copy)
-            meaning = moves.interpret(memory, self._sighting(changes, found, memory, since))
+            seen = self._sighting(changes, found, memory, since)
+            if found.filing and seen.moved_by_us:
+                batch.own_moves.append(found.filing.identity)
+            meaning = moves.interpret(memory, seen)
             batch.memories[identity] = meaning.memory
             waiting = since if meaning.wait else None
             batch.copies[name] = CopyState(name, identity, changes.flags[name], waiting, gone=None)
@@ -233,8 +240,9 @@ class Pass:
         if folder.place == Place.SPAM and forwards > len(readable) / 2:
             _log.warning("%s holds forwarded reports; `attached: true` learns what they report", folder.name)
         identities = stored_identities(self._store, [examined.study.identities for _, examined in readable])
+        filings = self._filings.of(owner, [examined.identity_of_copy for _, examined in readable])
         return [
-            _Found(copy, identity, examined)
+            _Found(copy, identity, examined, filings.get(examined.identity_of_copy))
             for (copy, examined), identity in zip(readable, identities, strict=True)
         ]
 
@@ -249,6 +257,7 @@ class Pass:
             outcomes = self._store.ledger.teach(batch.lessons)
             self._sightings.save_copies(changes.id, batch.copies.values())
             self._sightings.save_whereabouts(batch.memories.items())
+            self._filings.mark_seen(self._account.owner, batch.own_moves)
             self._store.set_aside.remove(was_set_aside)
             self._store.set_aside.add(batch.set_aside)
         if taught := len(outcomes) - outcomes.count(Outcome.KNOWN):
@@ -270,15 +279,18 @@ class Pass:
         before, examined = changes.known.get(found.copy.name), found.examined
         # In Junk, or with a verdict, mail in the user's own name is a forgery.
         is_own_writing = examined.is_by_owner and place == Place.ORDINARY and examined.flagged is None
+        arrived, filing = self._has_arrived(place, found.identity, before, memory), found.filing
+        is_expected_here = filing is not None and not filing.seen and filing.in_junk == (place == Place.JUNK)
         return moves.Sighting(
             place=place,
             flags=flags,
             earlier_flags=before.flags if before else None,
-            arrived=self._has_arrived(place, found.identity, before, memory),
-            flagged=examined.flagged,
+            arrived=arrived,
+            flagged=True if filing and filing.in_junk else examined.flagged,
             delivery=examined.delivery,
             waited=self._has_waited(since),
             filed_by_us=self._account.filed_by_us,
+            moved_by_us=arrived and is_expected_here,
             outgoing=examined.is_submission or is_own_writing,
             was_corrected=CLIENT_JUNK in flags and memory is not None and self._was_corrected(found.identity),
         )

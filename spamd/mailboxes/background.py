@@ -18,6 +18,7 @@ from spamd.errors import SpamdError, StoreError
 from spamd.mailboxes import sent
 from spamd.mailboxes.accounts import Pass
 from spamd.mailboxes.examining import examiners
+from spamd.mailboxes.imap.connection import ConnectionLostError
 from spamd.mailboxes.sources import Feed, feeds
 from spamd.store import sightings
 from spamd.store.opening import open_store
@@ -98,7 +99,7 @@ class Background:
         store: Store | None = None
         while not self._stop.is_set():
             try:
-                store = store or open_store(self._config)
+                store = store or open_store(self._config, create=False)
                 self._look_and_wait(store, feed)
                 failures = 0
             except Exception as error:
@@ -119,7 +120,11 @@ class Background:
         for source, problems in found.errors.items():
             self._report(store, source, problems, learned=source in found.learned)
         seconds = min(self._config.learn.interval, found.again_at - time.time())
-        feed.wait(max(_SHORTEST_WAIT_SECONDS, seconds), found.watched, self._stop)
+        try:
+            feed.wait(max(_SHORTEST_WAIT_SECONDS, seconds), found.watched, self._stop)
+        except ConnectionLostError:  # servers end idle sessions; it is trouble only if no new one starts
+            feed.close()
+            self._stop.wait(min(_RETRY_SECONDS, self._config.learn.interval))
 
     def _back_off(self, failures: int, error: Exception) -> float:
         """A second, and twice as long after each further failure."""

@@ -114,7 +114,7 @@ def _prepare(source: Input, names: FolderNames, item: paths.Item) -> Batch:
     studies = map(study, wrappers.attached(copy) if source.attached else [copy])
     return [
         Prepared(item.origin, current, packed, spam, former, contradicts_label, is_forward)
-        for (current, former), packed, is_forward in studies
+        for (current, former), packed, is_forward, _ in studies
     ] or [Skipped(item.origin, NOTHING_ATTACHED)]
 
 

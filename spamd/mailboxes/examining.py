@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from spamd.config import Config
 from spamd.mail import trace, wrappers
+from spamd.mail.identity import identity
 from spamd.mail.message import Entity, looks_like_mail, parse
 from spamd.pipeline.readers import Readers
 from spamd.pipeline.teaching import readers_for
@@ -25,6 +26,7 @@ class Job(NamedTuple):
 
 class Examined(NamedTuple):
     study: Study
+    identity_of_copy: bytes  # as the journal has it: another if the study looked through a wrapper
     flagged: bool | None  # whether we called it spam; None if we gave no verdict
     delivery: str
     is_submission: bool  # its author logged in to this site to send it
@@ -50,9 +52,11 @@ def _examine(verdict_header: bytes, serves_exim: bool, job: Job) -> list[Examine
         flagged = _IS_SPAM.get(message.get(verdict_header))
         if flagged is None and serves_exim:
             flagged = _flagged_through_exim(message)
+        studied = study(message)
         examined.append(
             Examined(
-                study(message),
+                studied,
+                identity(message) if studied.was_marked else studied.identities.current,
                 flagged,
                 trace.delivery(message.fields),
                 trace.is_submission(message.fields),

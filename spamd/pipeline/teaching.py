@@ -37,12 +37,12 @@ def readers_for(read: Callable[[Job], Result]) -> Readers[Job, Result]:
 
 def teach(store: Store, config: Config, raw: bytes, *, spam: bool, user: str | None, source: str) -> Outcome:
     """`source` names the caller in the history. Without a user, the lesson is the operator's."""
-    identities, packed, _ = _read(study, raw)
-    [identity] = stored_identities(store, [identities])
+    studied = _read(study, raw)
+    [identity] = stored_identities(store, [studied.identities])
     owner = canonical(user or "", config.users)
     in_bulk = kinds.is_part_of_bulk(store, identity, spam=spam, owner=owner, source=source)
     kind = kinds.kind_of(Ground.HANDED_IN, in_bulk=in_bulk)
-    lesson = NewLesson(identity, packed, owner, spam, kind, source, "taught on request")
+    lesson = NewLesson(identity, studied.packed, owner, spam, kind, source, "taught on request")
     return store.ledger.teach([lesson])[0]
 
 

@@ -26,11 +26,17 @@ class Study(NamedTuple):
     identities: Identities
     packed: bytes  # the extract
     is_forward: bool  # it has another message attached
+    was_marked: bool  # a filter had wrapped or rewritten it, and this is of the original
 
 
 def study(message: Entity) -> Study:
     original = wrappers.original(message)
-    return Study(_identities(message, original), pack(extract(original)), bool(wrappers.attached(original)))
+    return Study(
+        _identities(message, original),
+        pack(extract(original)),
+        bool(wrappers.attached(original)),
+        original is not message,
+    )
 
 
 def identities_of(message: Entity) -> Identities:
