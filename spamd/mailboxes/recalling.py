@@ -55,11 +55,16 @@ class Reached:
         with connection.examined(mailbox) as opened:
             candidates = connection.search(opened, ["UNDELETED", *_criteria(entry)])
             uids = [
-                message.uid
-                for message in connection.messages(candidates)
-                if self._identifiers.read([message.raw])[0].result == entry.identity
+                message.uid for message in connection.messages(candidates) if self._is(entry, message.raw)
             ]
         return Found(mailbox, opened.validity, uids, bool(_message_id(entry)) and len(candidates) > len(uids))
+
+    def _is(self, entry: Entry, raw: bytes) -> bool:
+        [(identified, _)] = self._identifiers.read([raw])
+        return identified is not None and entry.identity in (
+            identified.identity,
+            identified.as_learned.current,
+        )
 
 
 @contextmanager

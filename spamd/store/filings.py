@@ -56,11 +56,11 @@ class Filings:
 
     def of(self, owner: str, identities: Iterable[bytes]) -> dict[bytes, Filing]:
         """The latest move of each message in this owner's account."""
-        by_time = sorted(self._all_of(owner, identities), key=lambda filing: filing.time)
+        by_time = sorted(self.all_of(owner, identities), key=lambda filing: filing.time)
         return {filing.identity: filing for filing in by_time}
 
     def mark_seen(self, owner: str, identities: Iterable[bytes]) -> None:
-        if keys := [_key(filing) for filing in self._all_of(owner, identities)]:
+        if keys := [_key(filing) for filing in self.all_of(owner, identities)]:
             with self._database.transaction():
                 self._database.many(
                     "UPDATE filings SET seen = 1 WHERE identity = ? AND owner = ? AND copy = ?", keys
@@ -70,7 +70,7 @@ class Filings:
         query = f"SELECT {_COLUMNS} FROM filings WHERE cause = ? ORDER BY time DESC LIMIT ?"
         return [_filing(*row) for row in self._database.rows(query, storable(cause), latest)]
 
-    def _all_of(self, owner: str, identities: Iterable[bytes]) -> list[Filing]:
+    def all_of(self, owner: str, identities: Iterable[bytes]) -> list[Filing]:
         rows = self._database.rows_in(f"SELECT {_COLUMNS} FROM filings WHERE identity IN ({{}})", identities)
         filings = [_filing(*row) for row in rows]
         # An account is named by a whole address, by its local part, or, as the operator's, not at all.

@@ -45,7 +45,8 @@ class Opened(NamedTuple):
 
 class Message(NamedTuple):
     uid: int
-    raw: bytes
+    raw: bytes  # as much as is ever looked at
+    size: int
     arrived: float
     flags: str
 
@@ -81,6 +82,7 @@ def junk_among(mailboxes: Sequence[Mailbox], names: FolderNames) -> str | None:
 class Connection:
     def __init__(self, client: Client, name: str) -> None:
         self.client, self.name = client, name
+        client.normalise_times = False  # local time is ambiguous when the clocks go back
         self.downloaded = 0  # bytes of mail
         self._last_idled: tuple[str, Opened] | None = None
 
@@ -145,14 +147,15 @@ class Connection:
     def messages(self, uids: Sequence[int], *, headers_only: bool = False) -> Iterator[Message]:
         """Leaves them unread. Those that have gone are left out."""
         section = "HEADER" if headers_only else ""
-        wanted = ["FLAGS", "INTERNALDATE", f"BODY.PEEK[{section}]<0.{limits.RAW_BYTES}>"]
+        wanted = ["FLAGS", "INTERNALDATE", "RFC822.SIZE", f"BODY.PEEK[{section}]<0.{limits.RAW_BYTES}>"]
         for start in range(0, len(uids), FETCH_AT_ONCE):
             for uid, attributes in self.client.fetch(uids[start : start + FETCH_AT_ONCE], wanted).items():
                 if beginning := _body_in(attributes):
                     raw = shortened(self._pieces(uid, section, beginning))
-                    arrived = attributes.get(b"INTERNALDATE")
+                    moment = attributes.get(b"INTERNALDATE")
+                    arrived = moment.timestamp() if moment else time.time()
                     yield Message(
-                        uid, raw, arrived.timestamp() if arrived else time.time(), flags_of(attributes)
+                        uid, raw, attributes.get(b"RFC822.SIZE", len(raw)), arrived, flags_of(attributes)
                     )
 
     def _pieces(self, uid: int, section: str, beginning: bytes) -> Iterator[bytes]:
