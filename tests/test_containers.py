@@ -1,4 +1,4 @@
-"""Mail files as people save them: the same messages as from a clean file, or an error that says what to do."""
+"""Mail files as people save them give the messages of a clean file, or an error that says what to do."""
 
 import bz2
 import gzip
