@@ -76,7 +76,8 @@ def test_values_are_read_as_people_write_them(written, plain):
         ("console: http://192.0.2.1:9784", "in clear"),
         ("console: https://192.0.2.1:9784", "needs console.certificate"),
         ("metrics: http://127.0.0.1:1\nconsole: http://127.0.0.1:1", "same port"),
-        ("users: {aliases: {ann@a.example: '@b.example'}}", "only a domain"),
+        ("allow_clients: [::1]", "starts with a colon in quotes"),
+        ("headers: {prefix: X Spam}", "letters, digits and hyphens"),
         ("learn: {sources: [{maildir: m, sort: true}]}", "belong to imap"),
         ("learn: {sources: [{maildir: m, attached: true}]}", "belongs to ham and spam"),
         ("recall: {imap: 'imaps://admin@h'}", "needs recall.password_file"),
@@ -151,6 +152,7 @@ def test_the_console_behind_a_proxy():
         ("info@old.example", "ann@new.example"),
         ("boss@old.example", "cy@new.example"),
         ("anything@ann.example", "ann@new.example"),
+        ("dee@a.example", "dee@new.example"),
         ("bob@sub.old.example", "bob@sub.old.example"),
     ],
 )
@@ -159,6 +161,7 @@ def test_aliases_of_domains(address, user):
         "@Old.example": "@new.example",
         "@ann.example": "ann@new.example",
         "info@new.example": "ann@new.example",
+        "dee@a.example": "@new.example",
         "boss@old.example": "cy@new.example",
     }
     assert canonical(address, read(yaml.safe_dump({"users": {"aliases": aliases}})).users) == user

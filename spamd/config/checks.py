@@ -21,7 +21,6 @@ def problems(config: Config) -> Findings:
     yield from _trust(config)
     yield from _dns(config)
     yield from _console(config)
-    yield from _aliases(config)
     yield from _recall(config)
     yield from _thresholds(config.thresholds, config, ("thresholds",))
     for domain in config.domains:
@@ -168,15 +167,6 @@ def _is_web_address(text: str) -> bool:
 
 def _metrics_socket(address: str) -> tuple[str, int, str]:
     return endpoints.parse(address, endpoints.METRICS).socket
-
-
-def _aliases(config: Config) -> Findings:
-    for alias, user in config.users.aliases.items():
-        if user.startswith("@") and not alias.startswith("@"):
-            yield (
-                ("users", "aliases", alias),
-                f'only a domain can stand for a domain, as in "@old.example": "{user}"',
-            )
 
 
 def _recall(config: Config) -> Findings:

@@ -73,6 +73,8 @@ def _yaml_remedy(error: yaml.MarkedYAMLError, data: bytes) -> str:
         return "; leave out the backticks that were copied with it"
     if "alias" in problem or "cannot start any token" in problem:
         return "; put a value that starts with *, @ or % in quotes"
+    if "found ':'" in problem:
+        return "; put an address that starts with a colon in quotes"
     if NO_BREAK_SPACE.encode() in data:
         return f"; {RETYPE_SPACES}"
     return "; check the indentation, and that a space follows each key's colon"

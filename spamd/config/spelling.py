@@ -19,7 +19,7 @@ from spamd.config.schema import KeyPath, Shape
 from spamd.config.settings import LOOPBACK, MAILDIR, Config, Console, DnsList, DomainThresholds, Source
 from spamd.config.values import Form
 
-_WORDS_FOR_OFF = {"off", "none", "never", "no", "false", "disabled"}
+_WORDS_FOR_OFF = {"off", "none", "null", "never", "no", "false", "disabled"}
 _WORDS_FOR_ON = {"on", "yes", "true", "enabled"}
 _CURLY_QUOTES = "“”„‘’"
 _THIS_MACHINE = {"loopback", "localhost"}
@@ -32,7 +32,7 @@ _PLAIN_TYPES = {
     "bool": "true or false",
     "array": "a list",
     "object": "keys with values",
-    "null": "off",
+    "null": "nothing",
 }
 # A section may be written as the value of this key alone.
 _MAIN_KEY: dict[type, str] = {Console: "address", DnsList: "zone"}
@@ -156,7 +156,7 @@ class _Reader:
 
 
 def _why_not_keys(written: Any, section: Shape) -> str:
-    if isinstance(written, str) and (name := re.match(r"(\w+)\s*[:=]", written)):
+    if isinstance(written, str) and (name := re.match(r"(\w+)\s*[:=](?!//)", written)):
         return f"; write a colon and a plain space after {name[1]!r}"
     return f", such as {next(iter(section.settings))}: ..."
 
@@ -193,6 +193,8 @@ def _checked(value: Any, shape: Shape) -> Any:
 
 
 def _in_plain_words(error: msgspec.ValidationError, shape: Shape) -> str:
+    if "regex" in str(error):
+        return "expected a name of ASCII letters, digits and hyphens, with dots if it is a host's"
     problem = re.sub(r"`(\w+)`", lambda name: _PLAIN_TYPES.get(name[1], name[1]), str(error))
     hint = "; a threshold is a probability, such as 0.9" if shape.form is Form.PROBABILITY else ""
     return problem[0].lower() + problem[1:] + hint

@@ -51,7 +51,7 @@ def size_text(size: int) -> str:
 
 
 def _total(text: str, units: Mapping[str, float], expected: str) -> float:
-    if re.fullmatch(r"\d{1,18}(\.\d+)?([eE]-?\d{1,2})?", text.strip()):
+    if re.fullmatch(r"\d{1,18}(\.\d+)?([eE][+-]?\d{1,2})?", text.strip()):
         return float(text)
     amounts = _AMOUNT.findall(text.lower())
     left_over = _AMOUNT.sub("", text.lower())

@@ -10,15 +10,13 @@ def canonical(address: str, users: Users) -> str:
     for delimiter in users.delimiter:
         local = local.partition(delimiter)[0] or local
     plain = local + at + domain
-    if user := users.aliases.get(address) or users.aliases.get(plain):
-        return user
-    domain_alias = users.aliases.get(at + domain)
-    if domain_alias is None:
+    aliases = users.aliases
+    user = aliases.get(address) or aliases.get(plain) or aliases.get(at + domain)
+    if user is None:
         return plain
-    if not domain_alias.startswith("@"):
-        return domain_alias  # a catch-all
-    renamed = local + domain_alias
-    return users.aliases.get(renamed, renamed)
+    if user.startswith("@"):  # the same name, at that domain
+        return aliases.get(local + user, local + user)
+    return user
 
 
 def candidates(recipient: str, users: Users) -> tuple[str, str]:
