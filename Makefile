@@ -3,7 +3,7 @@ BIN = .venv/bin
 TRIAL = --config config/trial.yaml
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test lint fuzz accuracy bench soak
+.PHONY: run test lint docs golden fuzz accuracy bench soak
 
 run: .venv/installed
 	$(BIN)/spamd train $(TRIAL) --ham corpora/sample-ham.mbox --spam corpora/sample-spam.mbox
@@ -22,9 +22,16 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-dev
+	$(BIN)/python -m docs.generate
+
+# After a change that is meant to move features or scores.
+golden: .venv/installed-dev
+	$(BIN)/python -m tests.golden
+
 # EXAMPLES=1000000 for longer; ONLY=mbox for one target.
 fuzz: .venv/installed-dev
-	$(BIN)/python -m pytest tests/test_framing.py --numprocesses auto --hypothesis-profile fuzz -k "$(ONLY)"
+	$(BIN)/python -m pytest tests/test_framing.py tests/test_costly_mail.py --numprocesses auto --hypothesis-profile fuzz -k "$(ONLY)"
 
 accuracy: .venv/installed-dev
 	$(BIN)/python -m benchmarks.accuracy $(ONLY)

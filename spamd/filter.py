@@ -8,7 +8,7 @@ from spamd.pipeline import teaching
 from spamd.pipeline.envelope import NOBODY, Envelope
 from spamd.pipeline.explanation import Explanation
 from spamd.pipeline.pipeline import Pipeline
-from spamd.pipeline.scanning import Request
+from spamd.pipeline.request import Request
 from spamd.policy.verdict import UNSCANNED, Verdict
 from spamd.store.ledger import Outcome
 from spamd.store.opening import open_store

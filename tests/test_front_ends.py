@@ -1,5 +1,6 @@
 """Each front end against the real program it serves, with the snippets in config/."""
 
+import json
 import os
 import re
 import smtplib
@@ -199,7 +200,10 @@ def test_exim(trained):
         spam, ham = exim.receive(SPAM), exim.receive(b"X-Spam-Flag: YES\r\n" + HAM)
     assert "X-Spam-Flag: YES" in spam
     assert "X-Spam-Flag: YES" not in ham
-    assert f"X-Spam-Score: {trained.classify([HAM])[0]['score']}" in ham
+    [id] = [line.removeprefix("X-Spam-Id: ") for line in ham if line.startswith("X-Spam-Id")]
+    trained.stop()  # so that the journal is written
+    explained = json.loads(trained.output("explain", "--json", "--id", id))
+    assert {f"X-Spam-Score: {explained['score']}", "X-Spam-Verdict: ham"} <= set(ham)
 
 
 def test_filter_passes_the_message_whatever_fails(trained):

@@ -21,7 +21,7 @@ def test_verdict_headers(relay, hop):
     assert re.search(
         rb"\r\nX-Spam-Flag: YES\r\nX-Spam-Status: "
         rb"Yes, score=\d+\.\d required=5\.0\r\nX-Spam-Level: \*{5,50}\r\n"
-        rb"X-Spam-Verdict: spam\r\nX-Spam-Probability: [01]\.\d{4}\r\nFrom",
+        rb"X-Spam-Verdict: spam\r\nX-Spam-Probability: [01]\.\d{4}\r\nX-Spam-Id: [0-9A-F]{12}\r\nFrom",
         hop.last,
     )
     relay.send(HAM)

@@ -12,7 +12,7 @@ from spamd.daemon.listeners import Listener
 from spamd.daemon.timers import Timer
 from spamd.errors import StoreError
 from spamd.mailboxes.background import Background
-from spamd.store import sightings
+from spamd.store import sightings, upkeep
 from spamd.store.ledger import LATELY
 from spamd.store.opening import open_store
 from spamd.store.store import Store
@@ -57,7 +57,6 @@ class Learner:
         self._had_store = False
 
     def step(self) -> None:
-        self._counters.set("learner_heartbeat_timestamp_seconds", time.time())
         try:
             self._work()
         except StoreError as error:
@@ -67,6 +66,7 @@ class Learner:
                 _log.info("the store is usable again")
             self.trouble = None
         self._counters.set("store_up", self.trouble is None)
+        self._counters.set("learner_heartbeat_timestamp_seconds", time.time())
 
     def _work(self) -> None:
         config = self._context.config.get()
@@ -74,6 +74,7 @@ class Learner:
         # A store that goes missing later is trouble. Starting a new one would hide that.
         store = self._store = self._store or open_store(config, create=not self._had_store)
         self._had_store = True
+        self._context.knowledge.follow(store)
         self.keeper.follow(store)
         if self.next_chores.every(min(config.learn.interval, _CHORE_SECONDS)):
             self._do_chores(store)
@@ -88,7 +89,10 @@ class Learner:
         self._store = None
 
     def _do_chores(self, store: Store) -> None:
-        enforce_bounds(store, self._context.config.get())
+        config = self._context.config.get()
+        enforce_bounds(store, config)
+        if not upkeep.sweep(store, config):
+            self.next_chores.restart(0)
         to_ham, to_spam = store.ledger.corrections_since(time.time() - LATELY)
         self._counters.set("corrections_to_ham", to_ham)
         self._counters.set("corrections_to_spam", to_spam)

@@ -9,7 +9,7 @@ from spamd.config import Config, load
 from spamd.delivery import tls
 from spamd.errors import ConfigError
 
-_NEED_RESTART = ("store", "state", "listen", "workers", "metrics", "authserv_id", "log_format")
+_NEED_RESTART = ("store", "state", "listen", "workers", "metrics", "console", "authserv_id", "log_format")
 
 
 class Reloaded(NamedTuple):

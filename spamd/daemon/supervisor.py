@@ -21,7 +21,9 @@ from spamd.daemon.reloading import reloaded
 from spamd.delivery import maildir as local_delivery
 from spamd.delivery import tls
 from spamd.errors import ConfigError
+from spamd.evidence import features
 from spamd.isolation.parallel import die_with_parent
+from spamd.mail import extract
 from spamd.training.teaching import missing_training
 
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
@@ -72,12 +74,19 @@ class Supervisor:
         self._listeners = for_mail + for_web
         self._add("the learner", learner.run, [])
         deadline = time.monotonic() + _MODEL_WAIT
-        while not self._context.knowledge.ready and time.monotonic() < deadline:
+        features.preload()  # once, here, and not in each sandbox
+        extract.preload()
+        while not self._is_learner_ready() and time.monotonic() < deadline:
             time.sleep(0.005)
         if for_web:
             self._add("the web process", web.run, for_web)
         for number in range(config.workers if for_mail else 0):
             self._add(f"worker {number + 1}", worker.run, for_mail)
+
+    def _is_learner_ready(self) -> bool:
+        """Its first step brings the rules too, so that the first message is judged by them."""
+        has_stepped = self._context.counters.total("learner_heartbeat_timestamp_seconds") > 0
+        return has_stepped and self._context.knowledge.ready
 
     def _announce(self, config: Config) -> None:
         if self._context.knowledge.ready:

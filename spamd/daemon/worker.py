@@ -6,6 +6,7 @@ import logging
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import uvloop
@@ -22,6 +23,7 @@ from spamd.protocols.spamc import Spamc
 from spamd.protocols.spamc_framing import Exit, failure
 
 _HANDSHAKE_SECONDS = 20
+_REPORT_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -34,20 +36,31 @@ async def _serve(context: Context, listeners: Sequence[Listener]) -> None:
     service = Service(context.config.get(), context.knowledge, context.counters)
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
-    def reconfigure() -> None:
-        try:
-            service.configure(context.config.get())
-        except ConfigError as error:  # a certificate has changed since the supervisor read it
-            _log.error("keeping the old configuration: %s", error)
+    reloads: set[asyncio.Task[None]] = set()
 
-    loop.add_signal_handler(signal.SIGHUP, reconfigure)
+    def start_reload() -> None:
+        reloads.add(task := loop.create_task(_reload(service, context)))
+        task.add_done_callback(reloads.discard)
+
+    loop.add_signal_handler(signal.SIGHUP, start_reload)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     servers = [await listen(service, listener) for listener in listeners]
-    await stop.wait()
+    while not stop.is_set():
+        context.counters.warn(service.warnings())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _REPORT_SECONDS)
     for server in servers:
         server.close()
     await _drain(service)
+    service.records.close()
+
+
+async def _reload(service: Service, context: Context) -> None:
+    try:
+        await service.configure(context.config.get())
+    except ConfigError as error:  # a certificate has changed since the supervisor read it
+        _log.error("keeping the old configuration: %s", error)
 
 
 async def listen(service: Service, listener: Listener) -> asyncio.Server:

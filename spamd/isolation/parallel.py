@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain, islice
 from multiprocessing.connection import wait
 from typing import Any, TypeVar
@@ -31,14 +31,29 @@ def spread(work: Callable[[Batch], Result], batches: Iterable[Batch], workers: i
     if len(first) < _WORTH_FORKING:
         yield from map(work, chain(first, batches))
         return
-    pending: deque[Future[Result]] = deque()
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,)) as pool:
-        for batch in chain(first, batches):
-            pending.append(pool.submit(_run, batch))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
+        yield from _in_order(pool, _run, chain(first, batches), workers)
+
+
+def in_threads(work: Callable[[Batch], Result], batches: Iterable[Batch], workers: int) -> Iterator[Result]:
+    """The same, for work that only waits for other processes."""
+    if workers == 1:
+        yield from map(work, batches)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        yield from _in_order(pool, work, batches, workers)
+
+
+def _in_order(
+    pool: Executor, work: Callable[[Batch], Result], batches: Iterable[Batch], workers: int
+) -> Iterator[Result]:
+    pending: deque[Future[Result]] = deque()
+    for batch in batches:
+        pending.append(pool.submit(work, batch))
+        if len(pending) > 2 * workers:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def die_with_parent() -> None:

@@ -58,11 +58,15 @@ def proven_by(checked: list[Result], message: Extract) -> str | None:
 
 def author(message: Extract) -> str | None:
     """The From address in lower case, if there is exactly one."""
+    addresses = authors(message)
+    return addresses[0] if len(addresses) == 1 else None
+
+
+def authors(message: Extract) -> tuple[str, ...]:
     written = [value for name, value in message.headers if name == "from"]
     if sum(value.count("(") for value in written) > _MOST_COMMENTS:
-        return None
-    addresses = getaddresses(written)
-    return addresses[0][1].lower() if len(addresses) == 1 else None
+        return ()
+    return tuple(address.lower() for _, address in getaddresses(written))
 
 
 def parse(header: str, authserv_id: str | None) -> list[Result]:

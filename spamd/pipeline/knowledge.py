@@ -2,17 +2,29 @@
 
 import mmap
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
-from spamd.isolation.shared import numbers
+from spamd.config import Config
+from spamd.isolation.shared import SharedValue, numbers
 from spamd.model.tables import Tables
+from spamd.policy.rules import Rule, RuleBook
+from spamd.senders.table import KeyTable
+from spamd.store.opening import existing_store
+from spamd.store.store import Store
 
 T = TypeVar("T")
 
+_RULE_BYTES = 256 * 1024 * 1024  # for about two million
+
 
 class Knowledge(Protocol):
+    correspondents: KeyTable
+
+    @property
+    def rules(self) -> RuleBook: ...
+
     @property
     def ready(self) -> bool:
         """Whether there is a model yet."""
@@ -30,6 +42,16 @@ class FixedKnowledge:
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
+        self.rules, self.correspondents = RuleBook(), KeyTable()
+
+    @classmethod
+    def load(cls, config: Config, tables: Tables) -> Self:
+        """With the store's rules and correspondents. Raises StoreError."""
+        knowledge = cls(tables)
+        with existing_store(config) as store:
+            knowledge.rules = _rule_book(store)
+            knowledge.correspondents.follow(store.correspondents)
+        return knowledge
 
     def read(self, use: Callable[[Tables], T]) -> T:
         return use(self.tables)
@@ -46,6 +68,20 @@ class SharedKnowledge:
         self._memory = [mmap.mmap(-1, Tables.size(slots)) for _ in range(2)]
         self._sets = [Tables(slots, np.frombuffer(memory, np.uint8)) for memory in self._memory]
         self._swaps = numbers(1)
+        self._rules = SharedValue(RuleBook(), _RULE_BYTES)
+        self._rules_version: int | None = None
+        self.correspondents = KeyTable()
+
+    @property
+    def rules(self) -> RuleBook:
+        return self._rules.get()
+
+    def follow(self, store: Store) -> None:
+        """Takes up new rules and correspondents. Raises StoreError."""
+        if (version := store.rules.version()) != self._rules_version:
+            self._rules.set(_rule_book(store))
+            self._rules_version = version
+        self.correspondents.follow(store.correspondents)
 
     @property
     def ready(self) -> bool:
@@ -74,3 +110,17 @@ class SharedKnowledge:
             else:
                 if swaps == self._swaps[0]:
                     return result
+
+
+def _rule_book(store: Store) -> RuleBook:
+    return RuleBook(
+        Rule(
+            f"{rule.kind} rule {rule.id}",
+            rule.kind == "allow",
+            rule.sender,
+            rule.user,
+            rule.domain,
+            rule.needs_proof,
+        )
+        for rule in store.rules.all()
+    )

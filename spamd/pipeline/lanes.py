@@ -46,6 +46,11 @@ class Lanes(Generic[Job, Result]):
             [read] = await loop.run_in_executor(self._slow, self._readers.read, [job], self._slow_seconds)
         return read
 
+    async def close(self) -> None:
+        for threads in (self._fast, self._slow):
+            await asyncio.to_thread(threads.shutdown)
+        self._readers.close()
+
     def _plan(self) -> None:
         if self._waiting and self._next_start is None and len(self._batches) < _FAST_READERS:
             loop = asyncio.get_running_loop()

@@ -3,56 +3,105 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 from spamd.config import Config
+from spamd.pipeline import surveying
+from spamd.pipeline.correspondence import sending_user
 from spamd.pipeline.counters import Counters
 from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.knowledge import Knowledge
 from spamd.pipeline.lanes import Lanes
 from spamd.pipeline.passage import Passage
-from spamd.pipeline.pipeline import Pipeline
-from spamd.pipeline.readers import READ_SECONDS, Read
-from spamd.pipeline.scanning import Request, Scan
+from spamd.pipeline.readers import READ_SECONDS, Job, Read, Readers, Result
+from spamd.pipeline.records import Records
+from spamd.pipeline.request import Request
+from spamd.pipeline.scanning import Checked, Scan, Scanner, settled, wants_checks
 from spamd.pipeline.spool import Spool
-from spamd.policy import deciding
+from spamd.policy.decision import Action, Decision
+from spamd.policy.verdict import UNSCANNED
+from spamd.senders.checker import Checker
 
 _TRIES_IN_DEADLINE = 4  # so that there is time to read less of a message that overran
+_CLOSING_POLL_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
 class LivePipeline:
-    def __init__(self, config: Config, knowledge: Knowledge, counters: Counters) -> None:
-        self._config, self._counters = config, counters
-        self._pipeline = Pipeline(config, knowledge)
+    def __init__(self, config: Config, knowledge: Knowledge, counters: Counters, records: Records) -> None:
+        self._config, self._counters, self._records = config, counters, records
+        self._knowledge = knowledge
+        self._messages_inside = 0
         slow_seconds = min(READ_SECONDS, config.limits.scan / _TRIES_IN_DEADLINE)
-        self._lanes = Lanes(self._pipeline.readers, slow_seconds)
+        self._lanes = Lanes(Readers(Scanner(config, knowledge).scan), slow_seconds)
+        self._survey_lanes = Lanes(Readers(partial(surveying.survey_all, config)), slow_seconds)
+        self._checker = Checker(config) if config.dns else None
+
+    def warnings(self) -> list[str]:
+        return self._checker.troubles if self._checker else []
+
+    async def close(self) -> None:
+        """Once the messages that are in it have left."""
+        while self._messages_inside:
+            await asyncio.sleep(_CLOSING_POLL_SECONDS)
+        await self._lanes.close()
+        await self._survey_lanes.close()
+        if self._checker:
+            await self._checker.close()
 
     async def handle(self, envelope: Envelope, spool: Spool) -> Passage:
         """Never raises: whatever goes wrong makes the message `unscanned`."""
         started = time.monotonic()
+        self._messages_inside += 1
+        try:
+            scan = await self._scan(Request(envelope, spool.contents(), wants_particulars=True))
+        finally:
+            self._messages_inside -= 1
+        passage = Passage(self._config, envelope, spool.size, scan, self._records.journal, started)
         if envelope.is_own:
-            scan = Scan([deciding.OWN_MAIL] * len(envelope.recipients))
-            return Passage(self._config, envelope, spool.size, scan, started)
-        request = Request(envelope, spool.contents())
-        scan = self._pipeline.settled(request, await self._read(request))
+            self._note_correspondents(envelope, scan)
+            return passage
         if scan.trouble:
             details = {"id": envelope.id, "from": envelope.sender, "size": spool.size, "cause": scan.trouble}
             _log.warning("message not read whole", extra={"details": details})
-        passage = Passage(self._config, envelope, spool.size, scan, started)
         labels = {outcome.decision.verdict.label for outcome in passage.outcomes}
         self._counters.scanned(labels, time.monotonic() - started)
         return passage
 
-    def turn_away(self, envelope: Envelope, size: int, reply: object) -> None:
+    def turn_away(self, envelope: Envelope, size: int, reply: object, *, for_good: bool = False) -> None:
         """Records a message that the front end cannot take, such as one that is too large."""
-        Passage(self._config, envelope, size, Scan([]), time.monotonic()).record(None, reply)
+        decision = Decision(Action.REJECT if for_good else Action.DEFER, UNSCANNED)
+        scan = Scan([decision] * len(envelope.recipients))
+        passage = Passage(self._config, envelope, size, scan, self._records.journal)
+        passage.record(passage.outcomes[0], reply)
 
-    async def _read(self, request: Request) -> Read[Scan]:
-        if not self._pipeline.knowledge.ready:
-            return Read(None, "the model is being rebuilt")
+    def _note_correspondents(self, envelope: Envelope, scan: Scan) -> None:
+        if scan.sent_keys:
+            # At once, since a bounce or a reply may come before the learner has read the store.
+            self._knowledge.correspondents.add(scan.sent_keys)
+            self._records.add_correspondents(sending_user(self._config, envelope), scan.sent_keys)
+
+    async def _scan(self, request: Request) -> Scan:
+        if not self._knowledge.ready and not request.envelope.is_own:
+            return settled(self._config, Checked(request), Read(None, "the model is being rebuilt"))
+        checked = await self._check_sender(request)
+        return settled(self._config, checked, await self._read(self._lanes, checked.request))
+
+    async def _check_sender(self, request: Request) -> Checked:
+        if self._checker is None or not wants_checks(request):
+            return Checked(request)
+        read = await self._read(self._survey_lanes, request)
+        try:
+            findings = await self._checker.check(read.result.survey) if read.result else None
+        except Exception:
+            _log.exception("the sender checks failed")
+            findings = None
+        return surveying.checked(request, read, findings)
+
+    async def _read(self, lanes: Lanes[Job, Result], job: Job) -> Read[Result]:
         try:
             async with asyncio.timeout(self._config.limits.scan):
-                return await self._lanes.read(request)
+                return await lanes.read(job)
         except TimeoutError:
             return Read(None, f"past the deadline of {self._config.limits.scan:g} s")
         except Exception as error:

@@ -3,36 +3,46 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from spamd.config import Config
+from spamd.isolation.parallel import in_threads
 from spamd.model.tables import Tables
 from spamd.pipeline.knowledge import FixedKnowledge, Knowledge
-from spamd.pipeline.readers import Read, Readers
-from spamd.pipeline.scanning import Request, Scan, Scanner
-from spamd.policy import deciding
+from spamd.pipeline.readers import Readers
+from spamd.pipeline.request import Request
+from spamd.pipeline.scanning import Checked, Scan, Scanner, settled
 
 
 class Pipeline:
     """For callers that can wait. The daemon's workers drive the same steps through `LivePipeline`."""
 
     def __init__(self, config: Config, knowledge: Knowledge | Tables) -> None:
+        """Given only a model, it reads the rest from the store, and raises StoreError."""
         self.config = config
-        self.knowledge = FixedKnowledge(knowledge) if isinstance(knowledge, Tables) else knowledge
-        self.readers = Readers(Scanner(config, self.knowledge).scan)
+        self.knowledge = (
+            FixedKnowledge.load(config, knowledge) if isinstance(knowledge, Tables) else knowledge
+        )
+        self._readers = Readers(Scanner(config, self.knowledge).scan)
+        self._checks = None
+        if config.dns:  # its libraries are slow to load
+            from spamd.pipeline.surveying import BlockingChecks
+
+            self._checks = BlockingChecks(config)
 
     @property
     def tables(self) -> Tables:
         return self.knowledge.tables
 
     def scan(self, request: Request) -> Scan:
-        return self.settled(request, self.readers.read([request])[0])
+        return self._scan_all([request])[0]
 
     def scan_batches(self, batches: Iterable[Sequence[Request]], workers: int) -> Iterator[list[Scan]]:
-        for batch in self.readers.spread(batches, workers):
-            yield [self.settled(request, read) for request, read in batch]
-
-    def settled(self, request: Request, read: Read[Scan]) -> Scan:
-        """A message that could not be read at all is `unscanned`."""
-        scan = read.result or Scan([deciding.unscanned(self.config)] * len(request.envelope.recipients))
-        return scan._replace(trouble=read.overrun) if read.overrun else scan
+        return in_threads(self._scan_all, batches, workers)
 
     def close(self) -> None:
-        self.readers.close()
+        self._readers.close()
+        if self._checks:
+            self._checks.close()
+
+    def _scan_all(self, requests: Sequence[Request]) -> list[Scan]:
+        checked = self._checks.check(requests) if self._checks else list(map(Checked, requests))
+        reads = self._readers.read([each.request for each in checked])
+        return [settled(self.config, *pair) for pair in zip(checked, reads, strict=True)]

@@ -1,11 +1,10 @@
 """Every message is read here: in a sandbox, and less of it each time that reading overruns."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, NamedTuple, Self, TypeVar
 
+from spamd.isolation.parallel import in_threads
 from spamd.isolation.sandbox import Failure, Sandbox
 from spamd.mail.extract import Depth
 
@@ -58,17 +57,7 @@ class Readers(Generic[Job, Result]):
         def read_batch(batch: Sequence[Job]) -> list[tuple[Job, Read[Result]]]:
             return list(zip(batch, self.read(batch), strict=True))
 
-        if workers == 1:
-            yield from map(read_batch, batches)
-            return
-        pending: deque[Future[list[tuple[Job, Read[Result]]]]] = deque()
-        with ThreadPoolExecutor(workers) as threads:
-            for batch in batches:
-                pending.append(threads.submit(read_batch, batch))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        return in_threads(read_batch, batches, workers)
 
     def close(self) -> None:
         while self._sandboxes:

@@ -1,53 +1,107 @@
 """The steps that run inside a sandbox: from a message's bytes to each recipient's decision."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from spamd.config import Config
-from spamd.isolation.channel import OpenFile
-from spamd.mail import limits
 from spamd.mail.extract import Depth, extract
-from spamd.mail.message import parse
+from spamd.mail.message import Entity
 from spamd.model.tables import Tables
-from spamd.pipeline.envelope import Envelope
+from spamd.pipeline import correspondence, particulars
 from spamd.pipeline.explanation import Explanation, explain
-from spamd.pipeline.judge import Case, Judge
+from spamd.pipeline.judge import Case, Judge, Judgement
 from spamd.pipeline.knowledge import Knowledge
+from spamd.pipeline.particulars import Particulars
+from spamd.pipeline.readers import Read
+from spamd.pipeline.request import Request
+from spamd.policy.deciding import OWN_MAIL, unscanned
 from spamd.policy.decision import Decision
 
 
-class Request(NamedTuple):
-    envelope: Envelope
-    raw: bytes | OpenFile
-    wants_explanation: bool = False
+class Results(NamedTuple):
+    """Of the sender checks, as the message is to show them."""
 
-    def head(self) -> bytes:
-        """As much as is scored."""
-        return self.raw if isinstance(self.raw, bytes) else self.raw.read(limits.RAW_BYTES)
+    header: str  # our Authentication-Results
+    forged: Sequence[int]  # which of the message's own such headers claim to be ours, from 0
 
 
 class Scan(NamedTuple):
     decisions: list[Decision]  # for each recipient
+    signs: tuple[str, ...] = ()
     explanation: Explanation | None = None
+    particulars: Particulars | None = None
+    sent_keys: Sequence[int] = ()  # of the site's own mail: whom its sender wrote to
+    results: Results | None = None
     trouble: str | None = None  # why the message was read only in part, or not at all
+
+
+class _Opened(NamedTuple):
+    request: Request
+    message: Entity
+    case: Case
 
 
 class Scanner:
     def __init__(self, config: Config, knowledge: Knowledge) -> None:
-        self._knowledge = knowledge
+        self._config, self._knowledge = config, knowledge
         self._judge_with = lru_cache(maxsize=2)(partial(Judge, config))
 
     def scan(self, jobs: Iterable[tuple[Request, Depth]]) -> list[Scan]:
-        requests, cases = [], []
-        for request, depth in jobs:
-            requests.append(request)
-            cases.append(Case(request.envelope, extract(parse(request.head()), depth)))
-        return self._knowledge.read(partial(self._judged, requests, cases))
+        opened = [self._open(request, depth) for request, depth in jobs]
+        inbound = [each for each in opened if not each.request.envelope.is_own]
+        judged = iter(self._knowledge.read(partial(self._judged, inbound)))
+        return [self._unjudged(each) if each.request.envelope.is_own else next(judged) for each in opened]
 
-    def _judged(self, requests: list[Request], cases: list[Case], tables: Tables) -> list[Scan]:
+    def _open(self, request: Request, depth: Depth) -> _Opened:
+        envelope, message = request.envelope, request.parse()
+        if envelope.is_own:
+            return _Opened(request, message, Case(envelope, extract(message, Depth.HEADERS)))
+        already_read = request.extract if depth is Depth.WHOLE else None
+        case = Case(envelope, already_read or extract(message, depth))
+        wire_signs = correspondence.wire_signs(
+            self._knowledge.correspondents, self._config, case, message, request.wire_signs
+        )
+        return _Opened(request, message, case._replace(wire_signs=wire_signs))
+
+    def _judged(self, inbound: list[_Opened], tables: Tables) -> list[Scan]:
         judge = self._judge_with(tables)
-        return [
-            Scan(judgement.decisions, explain(judge, case, judgement) if request.wants_explanation else None)
-            for request, case, judgement in zip(requests, cases, judge.judge(cases), strict=True)
-        ]
+        judgements = judge.judge([each.case for each in inbound], self._knowledge.rules)
+        return [self._scan(judge, *pair) for pair in zip(inbound, judgements, strict=True)]
+
+    def _scan(self, judge: Judge, opened: _Opened, judgement: Judgement) -> Scan:
+        request, message, case = opened
+        return Scan(
+            judgement.decisions,
+            judgement.features.signs,
+            explain(judge, case, judgement) if request.wants_explanation else None,
+            particulars.of_judged(message, case, judge, judgement) if request.wants_particulars else None,
+        )
+
+    def _unjudged(self, opened: _Opened) -> Scan:
+        request, message, case = opened
+        return Scan(
+            [OWN_MAIL] * len(request.envelope.recipients),
+            particulars=particulars.of_headers(message, case.extract),
+            sent_keys=correspondence.sent_keys(self._config, request.envelope, message),
+        )
+
+
+class Checked(NamedTuple):
+    """A request after the sender checks, if any were due."""
+
+    request: Request
+    results: Results | None = None
+    trouble: str | None = None
+
+
+def wants_checks(request: Request) -> bool:
+    return request.wire_signs is None and not request.envelope.is_own
+
+
+def settled(config: Config, checked: Checked, read: Read[Scan]) -> Scan:
+    """A message that could not be read at all is `unscanned`."""
+    envelope, trouble = checked.request.envelope, read.overrun or checked.trouble
+    unread = OWN_MAIL if envelope.is_own else unscanned(config)
+    scan = read.result or Scan([unread] * len(envelope.recipients))
+    return scan._replace(results=checked.results, trouble=trouble) if trouble or checked.results else scan

@@ -1,4 +1,4 @@
-"""The order in which the operator's word, corrections and thresholds settle a message."""
+"""The order in which rules, corrections and thresholds settle a message."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,64 +8,76 @@ from spamd.model.odds import logit, sigmoid
 from spamd.model.scorer import Assessment
 from spamd.policy import verdict as verdicts
 from spamd.policy.decision import Action, Decision
+from spamd.policy.parties import ANYBODY, Recipient
+from spamd.policy.rules import Rule
 from spamd.policy.verdict import UNJUDGED, UNSCANNED, UNTRAINED, Verdict
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 OWN_MAIL = Decision(Action.DELIVER, UNJUDGED)
 
-# People must be able to complain about the filter itself (RFC 5321, 4.5.1, and RFC 2142).
-_ALWAYS_REACHABLE = ("postmaster", "abuse")
+_NO_GROUNDS = float("-inf")
 
 
 class Facts(NamedTuple):
     """What policy knows of a message besides the model's assessment."""
 
-    proven_sender: str | None = None  # the From address, if its domain vouched for it
     has_gtube: bool = False
     may_refuse: bool = True
+    may_hold: bool = False
 
 
-class Recipient(NamedTuple):
-    address: str = ""  # in lower case, without a plus part; empty where none was named
-
-    @property
-    def is_always_reachable(self) -> bool:
-        return self.address.partition("@")[0] in _ALWAYS_REACHABLE
-
-
-ANYBODY = Recipient()
-
-
-def decide(assessment: Assessment, facts: Facts, config: Config, recipient: Recipient = ANYBODY) -> Decision:
-    verdict = _verdict(assessment, facts, config, config.thresholds)
-    if verdict.reject and (recipient.is_always_reachable or not facts.may_refuse):
-        verdict = replace(verdict, reject=False)
-    probability = sigmoid(assessment.log_odds) if assessment.trained else None
-    return Decision(Action.REJECT if verdict.reject else Action.DELIVER, verdict, probability)
+def decide(
+    assessment: Assessment,
+    facts: Facts,
+    config: Config,
+    recipient: Recipient = ANYBODY,
+    rule: Rule | None = None,
+) -> Decision:
+    thresholds = _thresholds(config, recipient)
+    verdict, grounds = _verdict(assessment, facts, thresholds, rule)
+    action = Action.DELIVER if recipient.is_always_reachable else _action(grounds, facts, thresholds)
+    if action is Action.REJECT:
+        verdict = replace(verdict, reject=True)
+    return Decision(action, verdict, sigmoid(assessment.log_odds) if assessment.trained else None)
 
 
 def unscanned(config: Config) -> Decision:
     return Decision(Action.DEFER if config.unscanned == "defer" else Action.DELIVER, UNSCANNED)
 
 
-def _verdict(assessment: Assessment, facts: Facts, config: Config, thresholds: Thresholds) -> Verdict:
-    if _is_allowed(facts.proven_sender, config.allow_senders):
-        return verdicts.overruled_as_ham(assessment.log_odds, thresholds, "allow_senders")
+def _thresholds(config: Config, recipient: Recipient) -> Thresholds:
+    for domain in recipient.domains:
+        if (thresholds := config.thresholds_for(domain)) is not config.thresholds:
+            return thresholds
+    return config.thresholds
+
+
+def _verdict(
+    assessment: Assessment, facts: Facts, thresholds: Thresholds, rule: Rule | None
+) -> tuple[Verdict, float]:
+    """The verdict, and the log-odds that are grounds for keeping the message from its recipient.
+
+    Rules, corrections, signs and one user's lessons may file mail as spam, but give no such grounds.
+    """
+    log_odds = assessment.log_odds
+    if rule:
+        overruled = verdicts.overruled_as_ham if rule.allows else verdicts.overruled_as_spam
+        return overruled(log_odds, thresholds, rule.name), _NO_GROUNDS
     if facts.has_gtube:
-        return verdicts.certain_spam(thresholds, "GTUBE")
+        return verdicts.by_thresholds(verdicts.CERTAIN, thresholds, "GTUBE"), verdicts.CERTAIN
     if not assessment.trained:
-        by_signs = assessment.signs_log_odds
-        is_suspect = by_signs >= logit(thresholds.unsure)
-        return verdicts.by_thresholds(by_signs, thresholds) if is_suspect else UNTRAINED
-    if assessment.pinned is True:
-        return verdicts.overruled_as_spam(assessment.log_odds, thresholds, "correction")
-    if assessment.pinned is False:
-        return verdicts.overruled_as_ham(assessment.log_odds, thresholds, "correction")
-    # What one user taught may file their mail as spam, but is no ground for refusing it.
-    grounds = min(assessment.log_odds, assessment.shared_log_odds)
-    reject = thresholds.reject is not None and grounds >= logit(thresholds.reject)
-    return verdicts.by_thresholds(assessment.log_odds, thresholds, reject=reject)
+        is_suspect = assessment.signs_log_odds >= logit(thresholds.unsure)
+        by_signs = verdicts.by_thresholds(assessment.signs_log_odds, thresholds) if is_suspect else UNTRAINED
+        return by_signs, _NO_GROUNDS
+    if assessment.pinned is not None:
+        overruled = verdicts.overruled_as_spam if assessment.pinned else verdicts.overruled_as_ham
+        return overruled(log_odds, thresholds, "correction"), _NO_GROUNDS
+    return verdicts.by_thresholds(log_odds, thresholds), min(log_odds, assessment.shared_log_odds)
 
 
-def _is_allowed(sender: str | None, allowed: tuple[str, ...]) -> bool:
-    return sender is not None and (sender in allowed or sender.rpartition("@")[2] in allowed)
+def _action(grounds: float, facts: Facts, thresholds: Thresholds) -> Action:
+    if facts.may_refuse and thresholds.reject is not None and grounds >= logit(thresholds.reject):
+        return Action.REJECT
+    if facts.may_hold and thresholds.hold is not None and grounds >= logit(thresholds.hold):
+        return Action.HOLD
+    return Action.DELIVER

@@ -9,6 +9,7 @@ from spamd.policy.verdict import Verdict
 
 class Action(StrEnum):
     DELIVER = "deliver"
+    HOLD = "hold"
     REJECT = "reject"
     DEFER = "defer"
 
@@ -19,7 +20,7 @@ class Decision(NamedTuple):
     model_probability: float | None = None  # whatever overruled it
 
 
-_BY_SEVERITY = (Action.DELIVER, Action.DEFER, Action.REJECT)
+_BY_SEVERITY = (Action.DELIVER, Action.HOLD, Action.DEFER, Action.REJECT)
 
 
 def most_lenient(decisions: Sequence[Decision]) -> int:
@@ -30,3 +31,9 @@ def most_lenient(decisions: Sequence[Decision]) -> int:
         return _BY_SEVERITY.index(action), verdict.is_spam, verdict.score
 
     return min(range(len(decisions)), key=severity)
+
+
+def without_hold(decisions: Sequence[Decision]) -> list[Decision]:
+    return [
+        each._replace(action=Action.DELIVER) if each.action is Action.HOLD else each for each in decisions
+    ]

@@ -7,6 +7,7 @@ from spamd.model.odds import logit, sigmoid
 
 LABELS = ("ham", "unsure", "spam", "untrained", "unscanned")
 REQUIRED = 5.0
+CERTAIN = 100.0  # in log-odds
 
 _MOST_POINTS = 99.9
 _MOST_POINTS_BELOW_SPAM = 4.9  # rounding must not lift a score to the threshold
@@ -14,7 +15,6 @@ _MOST_STARS = 50
 # Mail rules test the score, so an overruled message is shown at least this sure, in log-odds:
 _OVERRULED = logit(0.99)
 _PAST_THRESHOLD = 0.1
-_CERTAIN = 100.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +36,7 @@ UNSCANNED = Verdict("unscanned")
 UNJUDGED = Verdict("own")  # of the site's own mail; no header ever shows it
 
 
-def by_thresholds(
-    log_odds: float, thresholds: Thresholds, *, reject: bool = False, reason: str | None = None
-) -> Verdict:
+def by_thresholds(log_odds: float, thresholds: Thresholds, reason: str | None = None) -> Verdict:
     points = REQUIRED + log_odds - logit(thresholds.spam)
     if log_odds >= logit(thresholds.spam):
         label, points = "spam", min(points, _MOST_POINTS)
@@ -46,23 +44,19 @@ def by_thresholds(
         label = "unsure" if log_odds >= logit(thresholds.unsure) else "ham"
         points = max(-_MOST_POINTS, min(points, _MOST_POINTS_BELOW_SPAM))
     score = round(points, 1) + 0.0  # the sum turns -0.0 into 0.0
-    return Verdict(label, sigmoid(log_odds), score, log_odds, reject, reason)
+    return Verdict(label, sigmoid(log_odds), score, log_odds, reason=reason)
 
 
 def overruled_as_ham(log_odds: float, thresholds: Thresholds, reason: str) -> Verdict:
     shown = min(log_odds, -_OVERRULED, logit(thresholds.unsure) - _PAST_THRESHOLD)
-    return by_thresholds(shown, thresholds, reason=reason)
+    return by_thresholds(shown, thresholds, reason)
 
 
 def overruled_as_spam(log_odds: float, thresholds: Thresholds, reason: str) -> Verdict:
     """It is filed as spam, and never refused."""
-    below_reject = logit(thresholds.reject) - _PAST_THRESHOLD if thresholds.reject else _CERTAIN
+    below_reject = logit(thresholds.reject) - _PAST_THRESHOLD if thresholds.reject else CERTAIN
     shown = max(log_odds, min(_OVERRULED, below_reject), logit(thresholds.spam) + _PAST_THRESHOLD)
-    return by_thresholds(shown, thresholds, reason=reason)
-
-
-def certain_spam(thresholds: Thresholds, reason: str) -> Verdict:
-    return by_thresholds(_CERTAIN, thresholds, reject=thresholds.reject is not None, reason=reason)
+    return by_thresholds(shown, thresholds, reason)
 
 
 def headers(verdict: Verdict, prefix: str) -> list[tuple[str, str]]:

@@ -9,12 +9,13 @@ from collections import Counter
 from spamd.delivery.replies import Reply
 from spamd.errors import ProtocolError
 from spamd.mail import limits
-from spamd.mail.splicing import is_verdict
+from spamd.mail.splicing import is_verdict, splice
 from spamd.mail.trace import MILTER_MARK
 from spamd.networks import address_in, is_in
-from spamd.pipeline.envelope import NOBODY, Envelope, new_id
+from spamd.pipeline.envelope import NOBODY, Envelope, is_own, new_id
+from spamd.pipeline.passage import Passage
 from spamd.pipeline.spool import CHUNK, Spool
-from spamd.protocols import answers
+from spamd.protocols import answers, holding
 from spamd.protocols.admission import Connection
 from spamd.protocols.framing import PacketReader, packet
 from spamd.protocols.milter_codes import NO_REPLY, VERSION, Command, Option, Permission, Response
@@ -27,7 +28,7 @@ _WANTED_OPTIONS = sum(Option) + sum(NO_REPLY.values())
 _FAMILY_AND_PORT_BYTES = 3
 _CONTINUE = packet(Response.CONTINUE)
 _QUEUE_ID, _LOGIN, _OWN_NETWORKS = "i", "auth_authen", "own_networks"  # macros; the snippet defines the last
-_LONGEST_TEXT = 1000
+_LONGEST_TEXT, _LONGEST_COMMAND = 1000, 4096
 _MOST_FORGED_NAMES, _MOST_FORGED_OF_A_NAME = 100, 10_000
 _BARE_NEWLINE = re.compile(rb"\r?\n")
 
@@ -37,9 +38,17 @@ class _Message:
         self.id = new_id()
         self.sender: str | None = None
         self.recipients: list[str] = []
+        self.commands: list[bytes] = []  # MAIL and each RCPT, as they would be sent again
+        self.has_more_recipients = False
         self.spool = Spool(max_size)
         self.forged: Counter[bytes] = Counter()  # verdict headers, by name
         self.began = time.monotonic()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether we have all that is needed to deliver it."""
+        has_envelope = self.sender is not None and bool(self.recipients) and not self.has_more_recipients
+        return has_envelope and not self.spool.too_large
 
 
 class Milter:
@@ -107,9 +116,9 @@ class Milter:
             case Command.MAIL:
                 self._forget_message()
                 self._current().sender = _text(first).strip("<>")
+                self._current().commands.append(_smtp_command(b"MAIL FROM:", data))
             case Command.RECIPIENT:
-                if len(self._current().recipients) < self._service.config.limits.recipients:
-                    self._current().recipients.append(_text(first).strip("<>"))
+                self._take_recipient(first, data)
             case Command.HEADER:
                 self._take_header(first, rest.removesuffix(b"\0"))
             case Command.END_OF_HEADERS:
@@ -135,6 +144,14 @@ class Milter:
             if name.strip("{}") in (_QUEUE_ID, _LOGIN, _OWN_NETWORKS):
                 self._macros[name.strip("{}")] = value
 
+    def _take_recipient(self, path: bytes, arguments: bytes) -> None:
+        message = self._current()
+        if len(message.recipients) < self._service.config.limits.recipients:
+            message.recipients.append(_text(path).strip("<>"))
+            message.commands.append(_smtp_command(b"RCPT TO:", arguments))
+        else:
+            message.has_more_recipients = True
+
     def _take_header(self, name: bytes, value: bytes) -> None:
         message = self._current()
         colon = b":" if self._options & Option.KEEP_LEADING_SPACE else b": "
@@ -155,6 +172,7 @@ class Milter:
         return self._message
 
     def _envelope(self, message: _Message) -> Envelope:
+        config = self._service.config
         return Envelope(
             via="milter",
             recipients=message.recipients or [NOBODY],
@@ -163,19 +181,16 @@ class Milter:
             helo=self._helo,
             peer=self._connection.peer,
             queue_id=self._macros.get(_QUEUE_ID) or None,
-            is_own=self._is_own(),
+            is_own=is_own(config, self._client, self._helo, vouched_for=self._is_vouched_for()),
+            may_hold=config.deliver is not None and message.is_whole,
             id=message.id,
         )
 
-    def _is_own(self) -> bool:
-        config = self._service.config
-        if self._macros.get(_LOGIN):
-            return True
+    def _is_vouched_for(self) -> bool:
         # Postfix writes [::1]/128. Its lookup tables, and lists with exceptions, mean nothing to us.
         listed = self._macros.get(_OWN_NETWORKS, "")
         networks = [] if "!" in listed else re.sub(r"[\[\]]", "", listed).replace(",", " ").split()
-        is_inside = is_in(self._client, (*networks, *config.own_networks))
-        return is_inside and not is_in(self._client, config.trusted_relays)
+        return bool(self._macros.get(_LOGIN)) or is_in(self._client, tuple(networks))
 
     def _received(self, envelope: Envelope) -> tuple[str, str]:
         """A milter is not shown the mail server's Received header, so ours says the same."""
@@ -188,6 +203,8 @@ class Milter:
             pipeline.turn_away(envelope, message.spool.size, answers.NO_ROOM)
             return _refusing(answers.NO_ROOM)
         passage = await pipeline.handle(envelope, message.spool)
+        if passage.is_to_be_held and (reply := await self._hold(message, passage)):
+            return packet(Response.DISCARD) if reply.accepts else _refusing(reply)
         [outcome] = passage.outcomes
         refusal = answers.REFUSALS.get(outcome.decision.action)
         passage.record(outcome, refusal or "accept")
@@ -195,10 +212,18 @@ class Milter:
             return _refusing(refusal)
         if not (headers := passage.headers(outcome)):
             return _CONTINUE
-        edits = _deletions(message.forged)
+        edits = [_deletion(name, index) for name, count in message.forged.items() for index in range(count)]
+        edits += [_deletion(b"Authentication-Results", index) for index in passage.forged_results]
+        edits.reverse()  # deleting shifts the later headers of that name, so it starts from the last
         edits.append(self._insertion(1, *self._received(envelope)))  # below the mail server's own
         edits += [self._insertion(0, name, value) for name, value in reversed(headers)]
         return b"".join([*edits, _CONTINUE])
+
+    async def _hold(self, message: _Message, passage: Passage) -> Reply | None:
+        headers, prefix = passage.headers(passage.outcomes[0]), self._service.config.headers.prefix
+        chunks = splice(message.spool.chunks(), headers, prefix, forged_results=passage.forged_results)
+        mail_command, *recipient_commands = message.commands
+        return await holding.hold(self._service.records, passage, mail_command, recipient_commands, chunks)
 
     def _insertion(self, index: int, name: str, value: str) -> bytes:
         space = " " if self._options & Option.KEEP_LEADING_SPACE else ""
@@ -217,13 +242,14 @@ def _command(letter: bytes) -> Command:
         raise ProtocolError(f"unknown milter command {letter!r}") from None
 
 
-def _deletions(counts: Counter[bytes]) -> list[bytes]:
-    """Deleting shifts the later headers of that name, so it starts from the last."""
-    return [
-        _edit(Response.CHANGE_HEADER, index, name, b"")
-        for name, count in counts.items()
-        for index in range(count, 0, -1)
-    ]
+def _smtp_command(verb: bytes, arguments: bytes) -> bytes:
+    path, *parameters = arguments[:_LONGEST_COMMAND].translate(None, b"\r\n").rstrip(b"\0").split(b"\0")
+    return b" ".join([verb + (path if path.startswith(b"<") else b"<%s>" % path), *parameters])
+
+
+def _deletion(name: bytes, index: int) -> bytes:
+    """`index` counts the headers of that name from 0."""
+    return _edit(Response.CHANGE_HEADER, index + 1, name, b"")
 
 
 def _edit(response: Response, index: int, name: bytes, value: bytes) -> bytes:

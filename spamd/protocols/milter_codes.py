@@ -28,6 +28,7 @@ class Command(bytes, Enum):
 class Response(bytes, Enum):
     NEGOTIATE = b"O"
     CONTINUE = b"c"
+    DISCARD = b"d"
     REPLY = b"y"
     INSERT_HEADER = b"i"
     CHANGE_HEADER = b"m"

@@ -94,7 +94,8 @@ class Spamc:
 
         def body() -> Iterable[bytes]:
             if request.verb in ("PROCESS", "HEADERS"):
-                whole = splice_file(spool.chunks(), headers, self._service.config.headers.prefix)
+                prefix = self._service.config.headers.prefix
+                whole = splice_file(spool.chunks(), headers, prefix, forged_results=passage.forged_results)
                 return whole if request.verb == "PROCESS" else _header_only(whole)
             if request.verb == "SYMBOLS":
                 return [f"SPAMD_{verdict.label.upper()}".encode()]

@@ -59,7 +59,7 @@ def on_the_wire(raw):
 def without_our_headers(raw):
     ours = re.match(
         rb"Received: from [^\r\n]*\r\n\tby \S+ \(spamd\)[^\r\n]*\r\n"
-        rb"\t[^\r\n]*\r\n(?:X-Spam-[^\r\n]*\r\n){3,6}",
+        rb"\t[^\r\n]*\r\n(?:X-Spam-[^\r\n]*\r\n){3,7}",
         raw,
     )
     assert ours, raw[:500]

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import click
 
 from spamd.cli import common
-from spamd.cli.verdicts import load_pipeline, summary
+from spamd.cli.verdicts import envelope_options, load_pipeline, summary
 from spamd.config import load
 from spamd.isolation.parallel import cores
 from spamd.mailboxes import bulk, paths
 from spamd.pipeline.envelope import NOBODY, Envelope
-from spamd.pipeline.scanning import Request
+from spamd.pipeline.request import Request
 from spamd.policy.verdict import Verdict
 
 _AT_ONCE = 32  # messages whose arrays still fit the processor's cache
@@ -22,13 +22,22 @@ _AT_ONCE = 32  # messages whose arrays still fit the processor's cache
 @common.config_option
 @click.argument("locations", nargs=-1, required=True, metavar="PATH...")
 @common.user_option
+@envelope_options
 @common.json_option
-def command(config_file: str | None, locations: tuple[str, ...], user: str | None, as_json: bool) -> None:
+def command(
+    config_file: str | None,
+    locations: tuple[str, ...],
+    user: str | None,
+    client: str | None,
+    helo: str | None,
+    sender: str | None,
+    as_json: bool,
+) -> None:
     """Print a line per message, in order: verdict, probability, score."""
     config = load(config_file)
     for path in locations:
         paths.check(path)
-    envelope = Envelope("classify", [user or NOBODY])
+    envelope = Envelope("classify", [user or NOBODY], sender, client, helo)
     origins: deque[str] = deque()
 
     def requests() -> Iterator[list[Request]]:
@@ -44,7 +53,10 @@ def command(config_file: str | None, locations: tuple[str, ...], user: str | Non
             origin, verdict = origins.popleft(), scan.decisions[0].verdict
             if scan.trouble:
                 common.note(f"{origin}: {scan.trouble}")
-            lines.append(json.dumps(summary(verdict) | {"message": origin}) if as_json else _line(verdict))
+            if as_json:
+                lines.append(json.dumps(summary(verdict) | {"signs": scan.signs, "message": origin}))
+            else:
+                lines.append(_line(verdict))
         click.echo("".join(line + "\n" for line in lines), nl=False)
 
 

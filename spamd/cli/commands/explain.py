@@ -1,12 +1,13 @@
 """spamd explain"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import click
 
 from spamd.cli import common
-from spamd.cli.verdicts import load_pipeline, summary
+from spamd.cli.verdicts import envelope_options, load_pipeline, summary
 from spamd.config import Config, load
 from spamd.desk import explaining, journal
 from spamd.errors import FolderError
@@ -15,7 +16,7 @@ from spamd.mail.message import parse
 from spamd.mailboxes import paths
 from spamd.pipeline.envelope import NOBODY, Envelope
 from spamd.pipeline.explanation import Explanation
-from spamd.pipeline.scanning import Request
+from spamd.pipeline.request import Request
 from spamd.policy.verdict import Verdict
 from spamd.store.opening import existing_store
 from spamd.training.teaching import missing_training
@@ -37,13 +38,21 @@ class _Explained(NamedTuple):
 @click.argument("location", metavar="[PATH]", required=False)
 @click.option("--id", metavar="ID", help="A message in the journal, with the reasons as they stood then.")
 @common.user_option
+@envelope_options
 @common.json_option
 def command(
-    config_file: str | None, location: str | None, id: str | None, user: str | None, as_json: bool
+    config_file: str | None,
+    location: str | None,
+    id: str | None,
+    user: str | None,
+    client: str | None,
+    helo: str | None,
+    sender: str | None,
+    as_json: bool,
 ) -> None:
     """Say in words why a message gets its verdict, then show the shares and the strongest clues."""
     if location is not None and id is None:
-        found = _from_files(load(config_file), location, user)
+        found = _from_files(load(config_file), location, user, Envelope("explain", [], sender, client, helo))
     elif id is not None and location is None:
         found = _from_journal(load(config_file), id, user)
     else:
@@ -56,7 +65,7 @@ def command(
             _show(explained)
 
 
-def _from_files(config: Config, location: str, user: str | None) -> Iterator[_Explained]:
+def _from_files(config: Config, location: str, user: str | None, told: Envelope) -> Iterator[_Explained]:
     paths.check(location)
     pipeline, is_empty = load_pipeline(config), True
     untrained = missing_training(*pipeline.tables.messages.tolist())
@@ -67,7 +76,7 @@ def _from_files(config: Config, location: str, user: str | None) -> Iterator[_Ex
         is_empty = False
         then = delivered.read(parse(item.raw), config.headers.prefix)
         recipient = user or then.to
-        envelope = Envelope("explain", [recipient or NOBODY])
+        envelope = replace(told, recipients=[recipient or NOBODY])
         scan = pipeline.scan(Request(envelope, item.raw, wants_explanation=True))
         if scan.explanation is None:
             raise FolderError(f"{item.origin} cannot be read: {scan.trouble}")

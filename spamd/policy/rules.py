@@ -1,0 +1,84 @@
+"""Which allow or block rule applies to a message for one recipient. The narrowest wins."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from spamd.config.endpoints import domain_key
+from spamd.policy.parties import Recipient, Sender
+
+ALLOW_SENDERS = "allow_senders"
+
+_MOST_LABELS = 20  # of a sender's domain
+
+
+class Rule(NamedTuple):
+    name: str  # the reason that a verdict is given
+    allows: bool  # or else it blocks
+    sender: str  # an address, or a domain with its subdomains
+    user: str | None = None  # with neither this nor a domain, it is for the whole site
+    domain: str | None = None
+    needs_proof: bool = False
+
+
+class RuleBook:
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self._rules = {(rule.user, rule.domain, rule.sender): rule for rule in rules}
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    def find(self, sender: Sender, recipient: Recipient, allow_senders: tuple[str, ...]) -> Rule | None:
+        """A user's rules come before their domain's and the site's, and an address before its domain."""
+        names = list(_names_of(sender))
+        for user, domain in _scopes_of(recipient):
+            for name, is_author in names:
+                rule = self._rules.get((user, domain, name))
+                if rule and _applies(rule, sender, is_author):
+                    return rule
+                is_site_wide = user is None and domain is None
+                if is_site_wide and is_author and _is_listed(name, sender, allow_senders):
+                    return Rule(ALLOW_SENDERS, allows=True, sender=name, needs_proof=True)
+        return None
+
+
+def _applies(rule: Rule, sender: Sender, is_author: bool) -> bool:
+    """The return address can get a message blocked, but never allowed: the reader does not see it."""
+    if not rule.allows:
+        return True
+    return is_author and (sender.is_proven or not rule.needs_proof)
+
+
+def _is_listed(name: str, sender: Sender, allow_senders: tuple[str, ...]) -> bool:
+    """The setting names exact domains, without their subdomains."""
+    if not sender.is_proven:
+        return False
+    [author] = sender.authors
+    written = author if "@" in name else author.rpartition("@")[2]
+    return written in allow_senders and name == _spelled(written)
+
+
+def _scopes_of(recipient: Recipient) -> Iterator[tuple[str | None, str | None]]:
+    for user in recipient.users:
+        yield user, None
+    for domain in recipient.domains:
+        yield None, domain_key(domain)
+    yield None, None
+
+
+def _names_of(sender: Sender) -> Iterator[tuple[str, bool]]:
+    """What a rule might call the sender, narrowest first, and whether that names the one author."""
+    has_one_author = len(sender.authors) == 1
+    addresses = [(_spelled(author), has_one_author) for author in sender.authors]
+    addresses.append((_spelled(sender.return_address), False))
+    addresses = [(address, is_author) for address, is_author in addresses if "@" in address]
+    yield from addresses
+    for address, is_author in addresses:
+        labels = address.rpartition("@")[2].split(".")[-_MOST_LABELS:]
+        for start in range(len(labels)):
+            yield ".".join(labels[start:]), is_author
+
+
+def _spelled(name: str) -> str:
+    """As rules are stored."""
+    local, at, domain = name.lower().rpartition("@")
+    return local + at + domain_key(domain.removesuffix("."))
