@@ -20,7 +20,7 @@ _Colours = frozenset[Colour | None]
 _PAGE = Style(colour=css.BLACK, background=css.WHITE)
 _SAME_COLOUR = 40  # the most that red, green and blue differ by in all
 _MOST_COMPARED = 50  # backgrounds or selectors; with more, searching the whole document is cheaper
-_MOST_CLASSES = 32
+_MOST_CLASSES = 16
 _MOST_RULES_FOR_ONE = 50  # class, id or tag
 _BARE_HEX = re.compile(r"[0-9a-f]{6}")
 
@@ -45,6 +45,7 @@ class _Styles:
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in dict.fromkeys(rules):
             self._rules[rule.name.lower() or rule.tag].append(rule)
+        self._tags_with_rules = {rule.tag for rule in rules}
         self._matched: dict[tuple[str, str], tuple[Style, Style]] = {}
 
     def of(self, node: LexborNode) -> Style:
@@ -69,6 +70,7 @@ class _Styles:
 
     def _from_sheets(self, tag: str, classes: str | None, identifier: str | None) -> tuple[Style, Style]:
         """What all the rules that may match say, and what the important ones among them say."""
+        tag = tag if tag in self._tags_with_rules else ""  # all the others are alike
         ordinary, important = self._matching(tag, "")
         if not classes and not identifier:
             return ordinary, important
@@ -84,7 +86,7 @@ class _Styles:
 
     def _matching(self, tag: str, name: str) -> tuple[Style, Style]:
         if (tag, name) not in self._matched:
-            keys = [name.lower()] if name else [tag, ""]
+            keys = {name.lower()} if name else {tag, ""}
             ordinary = important = UNSTYLED
             for key in keys:
                 rules = self._rules.get(key, [])

@@ -57,7 +57,7 @@ def messages():
         "long number": _html(b"<b>" * 7000 + b"&#" + b"9" * 5000),
         "many rules and classes": _html(
             b"<style>%s</style>" % b"".join(b".c%d{display:none}" % n for n in range(1000))
-            + b"".join(b"<t%d class='%s'>x" % (n, b"c1 c2 c3 c4 c5 c6 c7 c8 " * 4) for n in range(5000))
+            + b"".join(b"<t%d class='%s'>x" % (n, b"c1 c2 c3 c4 c5 c6 c7 c8 " * 2) for n in range(5000))
         ),
         "long style sheet": _html(
             b"<style>" + b".a,.b{display:none}" * 50_000 + b"</style>" + b"<p class='a b'>x" * 5000
