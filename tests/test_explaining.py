@@ -81,6 +81,15 @@ def test_recorded_reasons_give_each_recipients_explanation(model, raw):
         assert sum(then.shares.values()) == pytest.approx(then.verdict.log_odds)
 
 
+def test_each_recipients_own_signs_are_recorded(model):
+    case = Case(Envelope("test", [OTHER, FAN]), extract(parse(FORGERY)), [(), ("reply-to-our-mail",)])
+    recorded = reasons.record(model.judge, model.judge.judge([case])[0])
+    for position, is_reply in enumerate([False, True]):
+        found = explain_recorded(recorded, case.extract, position)
+        assert ("reply-to-our-mail" in [sign.name for sign in found.signs]) == is_reply
+        assert sum(found.shares.values()) == pytest.approx(found.verdict.log_odds)
+
+
 def test_damaged_reasons_are_called_so(model):
     message, _, recorded = judged(model, mail.HAM, [FAN])
     with pytest.raises(StoreError, match="damaged"):
@@ -119,3 +128,15 @@ def test_an_id_gives_the_reasons_as_they_stood(site, model):
     assert (found["verdict"], found["summary"]) == ("spam", model.explain(mail.SPAM).summary)
     assert f"not for {FAN}" in site.error("explain", "--id", "AB12", "--user", FAN)
     assert "no message CD34" in site.error("explain", "--id", "CD34")
+
+
+def test_the_relayed_copy_and_its_id_explain_alike(relay, hop):
+    relay.send(FORGERY, [OTHER])
+    delivered = hop.deliveries[-1].data
+    id = mail.header(delivered, "X-Spam-Id")
+    relay.wait(lambda: id in relay.output("log", "--json"))
+    then = json.loads(relay.output("explain", "--json", "--id", id))
+    now = json.loads(relay.output("explain", "--json", "-", stdin=delivered))
+    assert then["verdict"] == mail.header(delivered, "X-Spam-Verdict")
+    assert (then["summary"], then["signs"]) == (now["summary"], now["signs"])
+    assert then["shares"] == pytest.approx(now["shares"])

@@ -13,7 +13,7 @@ from spamd.mail.extract import Extract
 from spamd.pipeline import reasons as recording
 from spamd.pipeline import wording
 from spamd.pipeline.judge import Case, Judge, Judgement
-from spamd.pipeline.reasons import CLUES, SIGN, TOKEN, Reasons
+from spamd.pipeline.reasons import CLUES, SIGN, TOKEN, Reasons, Weighing
 from spamd.pipeline.wording import PERSONAL, TellingWord, WeighedSign
 from spamd.policy.verdict import Verdict
 
@@ -71,28 +71,30 @@ def _explanation(
 ) -> Explanation:
     spelled = readable_words(extract) if extract and reasons.tokens else {}
     clues = _clues(reasons, spelled)
-    found = Explanation(verdict, _shares(verdict, reasons, position), clues[:most_clues])
-    found.signs = _signs(reasons)
+    own = reasons.recipients[position]
+    weighing = reasons.weighings[own.weighing]
+    found = Explanation(verdict, _shares(verdict, weighing, own.personal_share), clues[:most_clues])
+    found.signs = _signs(weighing)
     found.words = _telling_words(clues, spelled)
     found.summary = wording.summary(verdict, found.shares, found.signs, found.words, trained=reasons.trained)
     return found
 
 
-def _shares(verdict: Verdict, reasons: Reasons, position: int) -> dict[str, float]:
+def _shares(verdict: Verdict, weighing: Weighing, personal_share: float) -> dict[str, float]:
     if verdict.log_odds is None:
         return {}
-    shares = dict(reasons.shares)
-    if personal := reasons.recipients[position].personal_share:
-        shares[PERSONAL] = personal
+    shares = dict(weighing.shares)
+    if personal_share:
+        shares[PERSONAL] = personal_share
     if verdict.reason:
         shares[verdict.reason] = verdict.log_odds - sum(shares.values())
     return shares
 
 
-def _signs(reasons: Reasons) -> list[WeighedSign]:
+def _signs(weighing: Weighing) -> list[WeighedSign]:
     weighed = [
-        WeighedSign(name, reasons.shares.get(SIGN + name, 0.0), signs.sentence(name))
-        for name in reasons.signs
+        WeighedSign(name, weighing.shares.get(SIGN + name, 0.0), signs.sentence(name))
+        for name in weighing.signs
     ]
     return sorted(weighed, key=lambda sign: -abs(sign.log_odds))
 

@@ -38,6 +38,7 @@ class Judgement(NamedTuple):
     users: list[int]  # for each recipient, whose personal layer was used
     decisions: list[Decision]  # for each recipient
     assessments: list[Assessment]  # for each recipient
+    signs: list[tuple[str, ...]]  # for each recipient
 
 
 class _View(NamedTuple):
@@ -75,7 +76,8 @@ class Judge:
             own_assessments = [assessments[view][user] for view, user in of_case]
             decisions = self._decide(case, features[first_view], own_assessments, rules)
             users = [user for _, user in of_case]
-            judgements.append(Judgement(features[first_view], users, decisions, own_assessments))
+            signs = [features[view].signs for view, _ in of_case]
+            judgements.append(Judgement(features[first_view], users, decisions, own_assessments, signs))
         return judgements
 
     def _viewers(self, index: int, case: Case) -> list[tuple[_View, int]]:

@@ -14,8 +14,10 @@ from spamd.evidence import signs
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
 from spamd.model.personal import EVERYONE
+from spamd.model.scorer import Assessment
 from spamd.model.scoring import PRIOR, Breakdown
 from spamd.pipeline.judge import Judge, Judgement
+from spamd.policy.verdict import Verdict
 
 SIGN = "sign "  # the name of a sign's share starts so
 CLUES = 15
@@ -28,7 +30,15 @@ _SPARE_PAIRS, _SPARE_WORDS = 2, 12
 _FIELD_ENDS = np.array([Field.WORDS, Field.ROUTE, Field.SUBJECT_GRAMS], np.uint32) << HASH_BITS
 
 
+class Weighing(NamedTuple):
+    """Recipients' signs can differ, since whom they write to is their own."""
+
+    signs: tuple[str, ...]
+    shares: dict[str, float]  # they add up to the shared model's log-odds
+
+
 class ForRecipient(NamedTuple):
+    weighing: int  # an index into Reasons.weighings
     label: str
     probability: float | None
     score: float
@@ -41,8 +51,7 @@ class Reasons(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Part of the store's format: add fields only at the end, with a default."""
 
     trained: bool
-    signs: tuple[str, ...]
-    shares: dict[str, float]  # they add up to the shared model's log-odds
+    weighings: list[Weighing]
     tokens: bytes  # an array of TOKEN
     recipients: list[ForRecipient]  # in the envelope's order
 
@@ -63,28 +72,38 @@ def restore(recorded: bytes) -> Reasons:
 
 
 def gather(judge: Judge, judgement: Judgement, most_clues: int = CLUES) -> Reasons:
-    features, trained = judgement.features, judgement.assessments[0].trained
+    trained = judgement.assessments[0].trained
+    distinct_signs = list(dict.fromkeys(judgement.signs))
     if trained:
-        breakdown = judge.scorer.breakdown(features, EVERYONE)
-        shares, tokens = breakdown.shares, _telling_tokens(breakdown, most_clues).tobytes()
+        views = [judgement.features._replace(signs=names) for names in distinct_signs]
+        breakdowns = [judge.scorer.breakdown(view, EVERYONE) for view in views]
+        shares = [breakdown.shares for breakdown in breakdowns]
+        tokens = _telling_tokens(breakdowns[0], most_clues).tobytes()
     else:
-        priors = {SIGN + name: signs.prior(name) for name in features.signs}
-        shares, tokens = {PRIOR: signs.BASELINE, **priors}, b""
-    recipients = []
-    for decision, assessment in zip(judgement.decisions, judgement.assessments, strict=True):
-        verdict = decision.verdict
-        personal_share = assessment.log_odds - assessment.shared_log_odds if trained else 0.0
-        recipients.append(
-            ForRecipient(
-                verdict.label,
-                verdict.probability,
-                verdict.score,
-                verdict.log_odds,
-                verdict.reason,
-                personal_share,
-            )
+        shares, tokens = list(map(_day_one_shares, distinct_signs)), b""
+    recipients = [
+        _for_recipient(distinct_signs.index(names), decision.verdict, assessment)
+        for names, decision, assessment in zip(
+            judgement.signs, judgement.decisions, judgement.assessments, strict=True
         )
-    return Reasons(trained, features.signs, shares, tokens, recipients)
+    ]
+    return Reasons(trained, list(map(Weighing, distinct_signs, shares)), tokens, recipients)
+
+
+def _day_one_shares(names: tuple[str, ...]) -> dict[str, float]:
+    return {PRIOR: signs.BASELINE, **{SIGN + name: signs.prior(name) for name in names}}
+
+
+def _for_recipient(weighing: int, verdict: Verdict, assessment: Assessment) -> ForRecipient:
+    return ForRecipient(
+        weighing,
+        verdict.label,
+        verdict.probability,
+        verdict.score,
+        verdict.log_odds,
+        verdict.reason,
+        personal_share=assessment.log_odds - assessment.shared_log_odds if assessment.trained else 0.0,
+    )
 
 
 def _telling_tokens(breakdown: Breakdown, most_clues: int) -> NDArray[np.void]:

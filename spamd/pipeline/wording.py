@@ -66,7 +66,7 @@ def _verdict(verdict: Verdict, shares: Mapping[str, float], *, trained: bool) ->
         )
     judged = _JUDGED[verdict.label]
     if verdict.reason:
-        cause = _OVERRULED.get(verdict.reason, f"of the postmaster's rule ({verdict.reason})")
+        cause = _OVERRULED.get(verdict.reason, f"its sender comes under {verdict.reason}")
         return f"{judged}, because {cause}."
     chance = f"{judged}, with {_chance(verdict.probability)} chance of being spam"
     if not trained:

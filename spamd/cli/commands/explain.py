@@ -12,7 +12,8 @@ from spamd.config import Config, load
 from spamd.desk import explaining, journal
 from spamd.errors import FolderError
 from spamd.mail import delivered
-from spamd.mail.message import parse
+from spamd.mail.identity import identity
+from spamd.mail.message import Entity, parse
 from spamd.mailboxes import paths
 from spamd.pipeline.envelope import NOBODY, Envelope
 from spamd.pipeline.explanation import Explanation
@@ -74,10 +75,13 @@ def _from_files(config: Config, location: str, user: str | None, told: Envelope)
             common.note(f"skipped {item.origin}: {item.problem}")
             continue
         is_empty = False
-        then = delivered.read(parse(item.raw), config.headers.prefix)
+        message = parse(item.raw)
+        then = delivered.read(message, config.headers.prefix)
+        # Old mail is not looked up afresh, unless the caller asks for that by naming a client.
+        wire_signs = _checked_at_delivery(config, message) if then.verdict and not told.client else None
         recipient = user or then.to
         envelope = replace(told, recipients=[recipient or NOBODY])
-        scan = pipeline.scan(Request(envelope, item.raw, wants_explanation=True))
+        scan = pipeline.scan(Request(envelope, item.raw, wants_explanation=True, wire_signs=wire_signs))
         if scan.explanation is None:
             raise FolderError(f"{item.origin} cannot be read: {scan.trouble}")
         remarks = [remark for remark in (scan.trouble, untrained) if remark]
@@ -88,6 +92,12 @@ def _from_files(config: Config, location: str, user: str | None, told: Envelope)
         yield _Explained(item.origin, recipient, scan.explanation, remarks, details, preface)
     if is_empty:
         raise FolderError(f"{location} holds no message")
+
+
+def _checked_at_delivery(config: Config, message: Entity) -> tuple[str, ...] | None:
+    wanted = identity(message)
+    with existing_store(config) as store:
+        return store.wire_signs.of([wanted]).get(wanted)
 
 
 def _change_since(then: delivered.Delivered, now: Verdict) -> str:
