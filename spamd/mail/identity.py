@@ -33,13 +33,11 @@ def format_1_identity(message: Entity) -> bytes:
 
 
 def format_1_identities(message: Entity) -> list[bytes]:
-    """That of this copy, then those of copies that no filter had tagged and no MTA had given an id."""
+    """That of this copy, and if a filter has tagged its subject, that of a copy without the tag."""
     copies = [message.first]
     subject = message.get(b"subject")
     if (plain := untagged(subject.decode("latin-1")).encode("latin-1")) != subject:
         copies.append(message.first | {b"subject": plain})
-    if b"message-id" in message.first:
-        copies.append(copies[-1] | {b"message-id": b""})
     return [_format_1_hash(fields, message.body) for fields in copies]
 
 

@@ -23,11 +23,11 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _NAME = re.compile(rb"[!-9;-~]{1,200}")
 _LONGEST_SPELLED_NAME = 256
 _LOOKS_LIKE_MAIL = re.compile(
-    rb"(?:^|\r)(?:from|to|subject|date|received|message-id|content-type|return-path|mime-version)[ \t]*:",
+    rb"^(?:from|to|subject|date|received|message-id|content-type|return-path|mime-version)[ \t]*:",
     re.IGNORECASE | re.MULTILINE,
 )
 _STARTS_WITH_FIELD = re.compile(rb"[!-9;-~]+[ \t]*:")
-_HEADER_END = re.compile(rb"\n\r?\n|\r\r(?!\n)")
+_HEADER_END = re.compile(rb"\n\r?\n")
 _QUOTED_FROM = re.compile(rb"\n>+From ")
 _ABOUT_TO_PASS: Field = b"received", f"by us {RELAY_MARK}".encode()
 
@@ -70,9 +70,14 @@ def parse(raw: bytes, *, on_the_wire: bool = False) -> Entity:
 def _with_plain_line_ends(data: bytes) -> bytes:
     if b"\r" not in data:
         return data
-    if data.find(b"\n", 0, -1) < 0:  # saved with CR alone, as on an old Mac
+    if _has_only_carriage_returns(data):
         return data.replace(b"\r", b"\n")
     return data.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+
+
+def _has_only_carriage_returns(data: bytes) -> bool:
+    """As an old Mac saved it. A last line feed may have been added since."""
+    return data.find(b"\n", 0, -1) < 0
 
 
 def split(data: bytes) -> Entity:
@@ -128,8 +133,9 @@ def _at_least(size: int, chunks: Iterator[bytes]) -> bytes:
 
 
 def _below_header(raw: bytes) -> bytes:
-    end = _HEADER_END.search(raw, 0, limits.RAW_BYTES)
-    return raw[end.end() :] if end else raw
+    if end := _HEADER_END.search(raw, 0, limits.RAW_BYTES):
+        return raw[end.end() :]
+    return raw.partition(b"\r\r")[2]
 
 
 def _digest(chunks: Iterable[bytes]) -> bytes:
@@ -142,5 +148,7 @@ def _digest(chunks: Iterable[bytes]) -> bytes:
 def looks_like_mail(raw: bytes) -> bool:
     """Whether a file's first bytes are a message's header."""
     head = raw[: limits.HEADER_BYTES].removeprefix(_BYTE_ORDER_MARK).lstrip(b"\r\n")
+    if _has_only_carriage_returns(head):
+        head = head.replace(b"\r", b"\n")
     end = _HEADER_END.search(head)
     return bool(_LOOKS_LIKE_MAIL.search(head, 0, end.start() if end else len(head)))

@@ -19,7 +19,6 @@ __all__ = ["MILTER_MARK", "RELAY_MARK", "delivery", "hops", "is_submission", "pa
 Header = tuple[str, str]
 
 _OUR_RECEIVED = re.compile(rb"\bby\s+\S+\s+\(spamd(?: milter)?\)")
-_OUR_RESULTS = re.compile(rb"[^;(]*\(spamd\)")
 _HOP_BETWEEN_HOSTS = re.compile(rb"[^\[]*\[(?!127\.|::1|IPv6:::1)")
 _WITHIN_A_HOST = re.compile(rb"\(?by\s|from\s+\S+\s+\([^\[\]()]*\[(?:127\.|::1|IPv6:::1)")
 _AUTHENTICATED = re.compile(rb"\swith\s+(?:UTF8|E)SMTPS?A\b", re.IGNORECASE)  # RFC 3848
@@ -61,8 +60,6 @@ def _as_it_reached_us(fields: list[Field]) -> list[tuple[str, bytes]]:
             if is_the_relays or not _is_between_hosts(value):
                 continue
             value = _without_date(value)
-        elif name == "authentication-results" and _OUR_RESULTS.match(value):
-            continue
         kept.append((name, value))
     return kept
 

@@ -31,6 +31,7 @@ from spamd.training.teaching import chunks
 # A copy that is back within this time was only missed by a listing.
 _MISSED_SECONDS = 5.0
 _RETRY_SECONDS = 1.0
+_COPIES_AT_ONCE = 1024  # in one transaction: the larger the store, the more each one costs
 _SET_ASIDE = b""  # in place of the identity of a copy that could not be read
 _log = logging.getLogger(__name__)
 
@@ -186,7 +187,7 @@ class Pass:
             unread > 0 and folder.place in (Place.HAM, Place.SPAM) and kinds.is_bulk(self._store, unread)
         )
         copies = folder.read(list(changes.flags)) if unread else ()
-        for some in chunks(copies, lambda copy: len(copy.raw)):
+        for some in chunks(copies, lambda copy: len(copy.raw), _COPIES_AT_ONCE):
             self._save(changes, self._batch_of(changes, some, in_bulk=in_bulk))
             unread -= len(some)
             if self._stopping():

@@ -56,6 +56,7 @@ def look(store: Store, feed: Feed, stopping: Callable[[], bool] = _never) -> Rou
     def complain(source: str, problem: str) -> None:
         errors[source].append(problem)
 
+    store.database.expect_many_writes()
     with examiners(feed.config) as readers:
         for account in feed.accounts(ours, complain) if ours else ():
             result = Pass(store, feed.config, account, readers, stopping).run()

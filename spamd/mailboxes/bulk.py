@@ -142,6 +142,7 @@ def train(store: Store, sources: Iterable[tuple[str, Iterator[Batch]]], owner: s
         messages += sum(isinstance(item, Prepared) for item in following[1])
     kind = kinds.kind_of(kinds.Ground.HANDED_IN, in_bulk=kinds.is_bulk(store, messages))
     summary = Summary()
+    store.database.expect_many_writes()
     for source, batch in chain(ahead, rest):
         _note_skipped(store, [item for item in batch if isinstance(item, Skipped)], owner, summary)
         _teach(store, [item for item in batch if isinstance(item, Prepared)], owner, kind, source, summary)

@@ -125,6 +125,10 @@ class Database(ABC):
         """From now on, commits do not wait for the disk. A power cut may undo the last ones, whole."""
 
     @abstractmethod
+    def expect_many_writes(self) -> None:
+        """This connection is going to write lessons in bulk."""
+
+    @abstractmethod
     def scrub(self) -> None:
         """Overwrite deleted rows on disk, as far as that is cheap."""
 

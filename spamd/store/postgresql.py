@@ -60,6 +60,9 @@ class PostgreSQL(Database):
     def skip_syncing(self) -> None:
         self.rows("SET synchronous_commit = off")
 
+    def expect_many_writes(self) -> None:
+        """The server spreads its own checkpoints."""
+
     def scrub(self) -> None:
         """Autovacuum reclaims deleted rows in its own time."""
 

@@ -69,6 +69,11 @@ class SQLite(Database):
     def skip_syncing(self) -> None:
         self.rows("PRAGMA synchronous = NORMAL")
 
+    def expect_many_writes(self) -> None:
+        # Identities are random, so each batch changes pages all over their indexes. With a longer
+        # log, a page that several batches changed is copied into the file once.
+        self.rows(f"PRAGMA wal_autocheckpoint = {_WAL_KEPT_BYTES // self.value('PRAGMA page_size')}")
+
     def scrub(self) -> None:
         self._empty_wal()
 

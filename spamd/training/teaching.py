@@ -14,7 +14,7 @@ from spamd.store.store import Store
 T = TypeVar("T")
 
 _CHUNK_MESSAGES = 256
-_CHUNK_BYTES = 4 * 1024 * 1024
+_CHUNK_BYTES = 8 * 1024 * 1024
 _log = logging.getLogger(__name__)
 
 
@@ -40,13 +40,13 @@ def packed_extract(message: Entity) -> bytes:
     return pack(extract(message))
 
 
-def chunks(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+def chunks(items: Iterable[T], size: Callable[[T], int], most: int = _CHUNK_MESSAGES) -> Iterator[list[T]]:
     """Batches that are bounded in count and in bytes."""
     batch, total = [], 0
     for item in items:
         batch.append(item)
         total += size(item)
-        if len(batch) >= _CHUNK_MESSAGES or total >= _CHUNK_BYTES:
+        if len(batch) >= most or total >= _CHUNK_BYTES:
             yield batch
             batch, total = [], 0
     if batch:
