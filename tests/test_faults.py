@@ -6,7 +6,6 @@ import signal
 import socket
 import sqlite3
 import threading
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -81,9 +80,9 @@ def test_a_client_that_leaves_after_its_dot_is_logged(relay, hop, stage, deliver
         client.envelope()
         client.ask(b"DATA")
         client.socket.sendall(HAM + b".\r\n")
-        relay.wait(lambda: b"DATA" in hop.commands)
-        time.sleep(0.3)
-    time.sleep(0.3)
+        relay.wait(hop.stalled.is_set)
+    with Client(relay.port) as later:  # by its answer, the one worker has seen the first client go
+        later.ask(b"NOOP")
     hop.release.set()
     relay.wait(lambda: " message id=" in relay.log)
     assert len(hop.deliveries) == delivered == relay.log.count("250 Queued")
@@ -123,7 +122,8 @@ def test_killed_under_load_while_learning(trained, hop, how):
             for number, raw in enumerate(mail.hams(100, seed=50 + turn)):
                 (folder / "tmp/next").write_bytes(raw)
                 (folder / "tmp/next").rename(folder / f"new/{turn}.{number}")
-            time.sleep(0.1 + 0.2 * turn)
+            enough = len(acknowledged) + 3 + 5 * turn
+            trained.wait(lambda enough=enough: len(acknowledged) >= enough)
             trained.stop(how)
             trained.serve()
     finally:
@@ -283,3 +283,26 @@ def test_every_listener_serves_only_the_allow_list(trained, hop):
     ) as friend:
         assert friend.recv(100).startswith(b"220")
     assert trained.log.count("not in allow_clients") == 4
+
+
+def test_health_answers_at_the_connection_limit(trained, hop):
+    trained.configure(deliver=hop.url, limits={"connections": 1}).serve()
+    with Client(trained.port):
+        assert Client(trained.port).banner.startswith(b"421")
+        trained.wait(lambda: trained.http("/health") == (200, "ok\n"))
+
+
+def test_a_next_hop_that_tires_of_a_slow_upload_is_asked_again(relay, hop):
+    hop.script = {b"RCPT": b"250 OK\r\n421 4.4.2 Timeout exceeded"}
+    with Client(relay.port) as client:
+        client.envelope()
+        hop.script = {}
+        assert client.data(HAM).startswith(b"250")
+    assert [without_our_headers(delivery.data) for delivery in hop.deliveries] == [HAM]
+
+
+def test_the_final_dot_has_a_patience_of_its_own(trained, hop):
+    trained.configure(deliver=hop.url, next_hop={"timeout": 0.5, "final_timeout": 60}).serve()
+    hop.script = {b"dot": STALL}
+    threading.Timer(1.5, hop.release.set).start()  # late, on purpose
+    assert Client(trained.port).transaction().startswith(b"250")

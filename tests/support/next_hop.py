@@ -29,7 +29,7 @@ class NextHop:
         self.port = free_port()
         self.url = f"{protocol}://127.0.0.1:{self.port}"
         self.script, self.commands, self.deliveries = {}, [], []
-        self.release = threading.Event()
+        self.stalled, self.release = threading.Event(), threading.Event()
         self.start()
 
     def start(self):
@@ -71,6 +71,7 @@ class _Session(socketserver.BaseRequestHandler):
     def _scripted(self, default, *stages):
         reply = next((self.hop.script[stage] for stage in stages if stage in self.hop.script), default)
         if reply == STALL:
+            self.hop.stalled.set()
             self.hop.release.wait(60)
             return default
         if reply == HANG_UP:
