@@ -1,5 +1,6 @@
 """spamd doctor"""
 
+import logging
 import re
 import sys
 from collections.abc import Iterable
@@ -74,23 +75,26 @@ def command(
     """
     if only_daemon and recipient:
         raise click.UsageError("--daemon and --send-to do not go together")
+    logging.getLogger("spamd.senders").setLevel(logging.ERROR)  # the findings say the same
     if only_daemon:
-        levels = _report([connections.daemon(load(config_file))])
-        sys.exit(0 if levels == {OK} else 1)
-    levels = _report(checkup.examine(config_file))
-    if recipient:
-        levels |= _report(Trial(load(config_file), recipient, entrance, wait).run())
-    elif FAIL not in levels:
+        (health,) = _report([connections.daemon(load(config_file))])
+        sys.exit(0 if health.level == OK else 1)
+    findings = _report(checkup.examine(config_file))
+    if recipient and checkup.stops_mail(findings):
+        common.note("No test spam was sent, because it could not get through.")
+    elif recipient:
+        findings += _report(Trial(load(config_file), recipient, entrance, wait).run())
+    elif not checkup.stops_mail(findings):
         common.note("To send a test spam through the whole chain: spamd doctor --send-to ADDRESS")
-    sys.exit(1 if FAIL in levels else 0)
+    sys.exit(1 if any(finding.level == FAIL for finding in findings) else 0)
 
 
-def _report(findings: Iterable[Finding]) -> set[str]:
-    """The levels that were seen."""
-    levels = set()
+def _report(findings: Iterable[Finding]) -> list[Finding]:
+    """Prints each as soon as it is made."""
+    reported = []
     for finding in findings:
         say(f"{finding.level:<5} {finding.subject}: {finding.text}")
         if finding.remedy:
             say(f"      -> {finding.remedy}")
-        levels.add(finding.level)
-    return levels
+        reported.append(finding)
+    return reported

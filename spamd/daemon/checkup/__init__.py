@@ -3,7 +3,7 @@
 A fault is a finding, never an exception. Only `trial` sends mail.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from spamd.config import Config, load
 from spamd.config.loading import locate
@@ -29,6 +29,10 @@ def examine(config_file: str | None) -> Iterator[Finding]:
         yield connections.next_hop(config, security)
     yield daemon
     yield from mail_server.examine(config)
+
+
+def stops_mail(findings: Iterable[Finding]) -> bool:
+    return any(finding.level == FAIL and finding.subject in ("config", "next hop") for finding in findings)
 
 
 def _learning(config: Config, *, is_running: bool) -> Iterator[Finding]:

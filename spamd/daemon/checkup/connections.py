@@ -71,7 +71,8 @@ def _health(endpoint: Endpoint) -> Finding:
         response = connection.getresponse()
         words = "; ".join(response.read(_LONGEST_HEALTH).decode(errors="replace").strip().splitlines())
     if response.status == http.HTTPStatus.OK:
-        return Finding(OK, "daemon", f"runs, and its health is: {words}")
+        warnings = words.removeprefix("ok").lstrip("; ")
+        return Finding(OK, "daemon", f"runs, with a {warnings}" if warnings else "runs, and is healthy")
     return Finding(FAIL, "daemon", f"runs, but: {words}", "its log says more: journalctl -u spamd-filter")
 
 

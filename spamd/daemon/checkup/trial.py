@@ -110,7 +110,7 @@ class Trial:
             return _finding(FAIL, f"spamd called it {outcome.verdict}, not spam", remedy)
         if outcome.action == "hold":
             return _finding(OK, f"spamd held it as {entry.id}, as thresholds.hold asks")
-        if outcome.reply and not outcome.reply.startswith("2"):
+        if outcome.reply and outcome.reply.startswith(("4", "5")):
             remedy = "the next hop's log says why"
             return _finding(FAIL, f"spamd flagged it, but the next hop said {outcome.reply}", remedy)
         return _finding(OK, f"spamd flagged it as spam, with the id {entry.id}")

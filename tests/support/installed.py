@@ -1,0 +1,108 @@
+"""A private Postfix and Dovecot that know of spamd only what `spamd init` printed."""
+
+import os
+import pwd
+import re
+import subprocess
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+
+import yaml
+from click.testing import CliRunner
+
+from spamd import cli
+from tests.support import servers
+from tests.support.site import SMALL_TABLE
+from tests.support.waiting import free_port, program
+
+
+def output(site, *arguments, status=0):
+    """As `site.output`, without the second that a new interpreter costs."""
+    result = CliRunner().invoke(
+        cli.program, list(map(str, arguments)), env=site.environment, catch_exceptions=False
+    )
+    assert result.exit_code == status, result.output
+    return result.stdout
+
+
+def parts(printed):
+    _, *names_and_texts = re.split(r"(?m)^# --- (.*)\n", printed)
+    return dict(zip(names_and_texts[::2], names_and_texts[1::2], strict=True))
+
+
+class BareDovecot(servers._Instance):
+    """As its packages leave it: it has users and LMTP, but neither Sieve nor a Junk folder."""
+
+    def __init__(self):
+        self._program = program("dovecot", as_root=True)
+        super().__init__()
+        self.mail = self.path / "mail"
+
+    def start(self, ours, sieve):
+        nobody = pwd.getpwnam("nobody")
+        self.mail.mkdir()
+        os.chown(self.mail, nobody.pw_uid, nobody.pw_gid)
+        (self.path / "spam.sieve").write_text(sieve)
+        (self.path / "dovecot.conf").write_text(f"""
+base_dir = {self.path}/run
+state_dir = {self.path}/state
+log_path = {self.path}/log
+protocols = lmtp
+ssl = no
+postmaster_address = postmaster@example.org
+hostname = store.example.org
+submission_host = 127.0.0.1:1
+mail_location = maildir:~/Maildir
+mail_fsync = never
+passdb {{\n driver = static\n args = password={servers.PASSWORD}\n}}
+userdb {{\n driver = static\n args = uid={nobody.pw_uid} gid={nobody.pw_gid} \
+  home={self.mail}/%d/%n allow_all_users=yes\n}}
+{ours}""")
+        options = ["-c", self.path / "dovecot.conf"]
+        subprocess.run([program("sievec"), *options, self.path / "spam.sieve"], check=True)
+        self.process = subprocess.Popen([self._program, "-F", *options])
+        self.wait(lambda: "starting up" in self.log)
+
+    def files(self, user, folder=""):
+        return list((self.mail / "example.org" / user / "Maildir" / folder).glob("new/*"))
+
+
+@contextmanager
+def installed(site, position, *, without=(), **settings):
+    """Follows the printed steps, but for the parts in `without`. Only ports and folders are changed."""
+    with ExitStack() as stack:
+        dovecot = stack.enter_context(BareDovecot())
+        site.file.unlink()
+        printed = output(site, "init", "--position", position, "--maildir", dovecot.mail / "*/*/Maildir")
+        steps = {name: text for name, text in parts(printed).items() if name not in without}
+
+        lines = site.path / "postfix.cf"
+        main = steps.get("transport", "") + steps.get("main.cf", "")
+        lines.write_text(f"# --- main.cf\n{main}# --- master.cf\n{steps.get('master.cf', '')}")
+        ports = dict.fromkeys((10024, 10025, 11332), site.port)
+        # As on a real site, where doctor's message comes from mynetworks.
+        postfix = stack.enter_context(
+            servers.Postfix(
+                lines,
+                ports,
+                f"lmtp:unix:{dovecot.path}/run/lmtp" if without else None,
+                mynetworks="127.0.0.1/32",
+            )
+        )
+
+        ours = steps.get("dovecot", "").replace("/etc/dovecot", str(dovecot.path))
+        dovecot.start(ours.replace("/var/spool/postfix", f"{postfix.path}/queue"), steps["sieve"])
+
+        text = site.file.read_text().replace("/run/dovecot", f"{dovecot.path}/run")
+        for old, new in (
+            ports | {10026: postfix.return_port, 9783: site.metrics_port, 9784: free_port()}
+        ).items():
+            text = text.replace(f":{old}", f":{new}")
+        site.settings = yaml.safe_load(text)
+        site.configure(
+            dns="off", model={"slots": SMALL_TABLE}, **settings
+        )  # no test asks the machine's resolver
+        site.environment["MAIL_CONFIG"] = str(postfix.path / "etc")
+        site.serve()
+        stack.callback(site.stop)
+        yield SimpleNamespace(postfix=postfix, dovecot=dovecot, entrance=f"smtp://127.0.0.1:{postfix.port}")
