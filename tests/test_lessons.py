@@ -110,6 +110,17 @@ def test_the_library_teaches_as_the_command_does(site):
     assert lessons(site)[-1]["authority"] == "correction"
 
 
+def test_training_by_id(trained):
+    stamped = trained.run("filter", stdin=SPAM).stdout
+    said = run(trained, train, "--ham-id", mail.header(stamped, "X-Spam-Id"), "--user", "Ann@example.org")
+    assert "1 learned" in said
+    [lesson] = lessons(trained, trained.mbox([stamped]))
+    assert (lesson["label"], lesson["user"], lesson["authority"]) == ("ham", "ann@example.org", "correction")
+    with pytest.raises(SpamdError, match="no message"):
+        run(trained, train, "--spam-id", mail.header(stamped, "X-Spam-Id"), "--spam-id", "NOSUCH")
+    assert lessons(trained)[-1] == lesson
+
+
 def test_forwarded_reports(site, passes):
     reports = site.mbox([forwarded(ORIGINAL, SPAM), forwarded(with_subject("Again")), HAM])
     assert "train again with --attached" in run(site, train, "--spam", reports)

@@ -36,6 +36,11 @@ class Input(NamedTuple):
     attached: bool = False  # learn the messages attached to these
 
 
+class _Job(NamedTuple):
+    source: Input
+    item: paths.Item
+
+
 class Prepared(NamedTuple):
     origin: str
     identity: bytes
@@ -70,10 +75,6 @@ class Summary:
         return [source for source, count in self.forwards.items() if count > self.messages[source] / 2]
 
 
-def _unwatched(steps: int) -> None:
-    """Progress that nobody sees."""
-
-
 def opened(item: paths.Item) -> Entity | Skipped:
     if item.problem or not looks_like_mail(item.raw):
         return Skipped(item.origin, item.problem or paths.NOT_MAIL)
@@ -82,7 +83,7 @@ def opened(item: paths.Item) -> Entity | Skipped:
     return Skipped(item.origin, reason) if reason else message
 
 
-def batches(*locations: str, advance: Advance = _unwatched) -> Iterator[list[paths.Item]]:
+def batches(*locations: str, advance: Advance | None = None) -> Iterator[list[paths.Item]]:
     return _in_batches(item for path in locations for item in paths.read(path, advance))
 
 
@@ -90,18 +91,30 @@ def _in_batches(items: Iterable[paths.Item]) -> Iterator[list[paths.Item]]:
     return chunks(items, lambda item: len(item.raw))
 
 
-def prepared(source: Input, config: Config, workers: int, advance: Advance = _unwatched) -> Iterator[Batch]:
+def prepared(source: Input, config: Config, workers: int) -> Iterator[Batch]:
+    return (batch for _, batch in prepared_in_turn([source], config, workers))
+
+
+def prepared_in_turn(
+    sources: Sequence[Input], config: Config, workers: int, advance: Advance | None = None
+) -> Iterator[tuple[Input, Batch]]:
+    """The same sandboxes read them all, since each takes a while to start."""
     names = FolderNames(config.learn.junk_folders, config.learn.trash_folders)
-    items = paths.read_labelled(source.path, source.spam, names, advance)
-    with readers_for(partial(_prepare, source, names)) as readers:
-        for reads in readers.spread(_in_batches(items), workers):
+    jobs = (
+        [_Job(source, item) for item in items]
+        for source in sources
+        for items in _in_batches(paths.read_labelled(source.path, source.spam, names, advance))
+    )
+    with readers_for(partial(_prepare, names)) as readers:
+        for reads in readers.spread(jobs, workers):
             batch: Batch = []
-            for item, (result, overrun) in reads:
-                batch += result or [Skipped(item.origin, str(overrun), is_too_costly=True)]
-            yield batch
+            for job, (result, overrun) in reads:
+                batch += result or [Skipped(job.item.origin, str(overrun), is_too_costly=True)]
+            yield job.source, batch
 
 
-def _prepare(source: Input, names: FolderNames, item: paths.Item) -> Batch:
+def _prepare(names: FolderNames, job: _Job) -> Batch:
+    source, item = job
     copy = opened(item)
     if isinstance(copy, Skipped):
         return [copy]
@@ -133,9 +146,9 @@ def identities(locations: Sequence[str], *, attached: bool) -> Iterator[Identiti
                 yield from read.result or ()
 
 
-def train(store: Store, sources: Iterable[tuple[str, Iterator[Batch]]], owner: str) -> Summary:
-    """`sources` are names with their messages. Every batch is committed as it goes."""
-    rest = ((source, batch) for source, stream in sources for batch in stream)
+def train(store: Store, named_batches: Iterable[tuple[str, Batch]], owner: str) -> Summary:
+    """Each batch comes with its source's name, and is committed as it goes."""
+    rest = iter(named_batches)
     ahead, messages = [], 0
     while messages <= kinds.MOST_PICKED_BY_HAND and (following := next(rest, None)):
         ahead.append(following)

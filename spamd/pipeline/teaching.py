@@ -9,7 +9,7 @@ from typing import TypeVar
 from spamd.config import Config
 from spamd.config.users import canonical
 from spamd.errors import SpamdError
-from spamd.mail.extract import Depth
+from spamd.mail.extract import Depth, preload
 from spamd.mail.message import Entity, parse
 from spamd.pipeline.readers import Readers
 from spamd.store.ledger import NewLesson, Outcome, Selection
@@ -56,6 +56,7 @@ def _read(read: Callable[[Entity], Result], raw: bytes) -> Result:
     def parse_and_read(message: bytes) -> Result:
         return read(parse(message))
 
+    preload()  # else each call's sandbox would import it anew
     with readers_for(parse_and_read) as readers:
         [(result, overrun)] = readers.read([raw])
     if result is None:

@@ -74,11 +74,9 @@ def command(
 
 def _teach_paths(store: Store, config: Config, inputs: Sequence[Input], user: str | None) -> Summary:
     with common.progress("Reading", lambda: sum(paths.size(source.path) for source in inputs)) as bar:
-        sources = (
-            (_source_name(source.path), bulk.prepared(source, config, cores(), bar.advance))
-            for source in inputs
-        )
-        return bulk.train(store, sources, canonical(user or "", config.users))
+        batches = bulk.prepared_in_turn(inputs, config, cores(), bar.advance)
+        named = ((_source_name(source.path), batch) for source, batch in batches)
+        return bulk.train(store, named, canonical(user or "", config.users))
 
 
 def _source_name(path: str) -> str:
