@@ -29,7 +29,8 @@ def _command(name: str, top: click.Context) -> str:
     if arguments:
         blocks.append(f"`spamd {name} {' '.join(arguments)}`")
     blocks += map(_paragraph, inspect.cleandoc(command.help or "").split("\n\n"))
-    records = [option.get_help_record(context) for option in command.params if option.name != "config_file"]
+    options = [parameter for parameter in command.params if isinstance(parameter, click.Option)]
+    records = [option.get_help_record(context) for option in options if option.name != "config_file"]
     rows = [f"| `{_cell(flags)}` | {_cell(meaning)} |" for flags, meaning in filter(None, records)]
     if rows:
         blocks.append("\n".join(["| Option | Meaning |", "|---|---|", *rows]))

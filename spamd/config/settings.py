@@ -223,7 +223,11 @@ class DnsList(Section, frozen=True):
 
 class Dns(Section, frozen=True):
     resolver: Annotated[
-        Text, about("An address such as `127.0.0.1:53`, or `system` for those in /etc/resolv.conf")
+        Text,
+        about(
+            "An address such as `127.0.0.1:53`, or `system` for those in /etc/resolv.conf. "
+            "Without a `dns` section, nothing is looked up"
+        ),
     ] = "system"
     lists: Annotated[tuple[DnsList, ...], about("The DNS lists to ask. Mind their terms of use")] = ()
     deadline: Annotated[Seconds, about("The time for all of one message's lookups together")] = 2

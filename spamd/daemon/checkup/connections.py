@@ -69,11 +69,14 @@ def _health(endpoint: Endpoint) -> Finding:
         connection.sock = _connect(endpoint)
         connection.request("GET", "/health")
         response = connection.getresponse()
-        words = "; ".join(response.read(_LONGEST_HEALTH).decode(errors="replace").strip().splitlines())
+        lines = response.read(_LONGEST_HEALTH).decode(errors="replace").splitlines()
     if response.status == http.HTTPStatus.OK:
-        warnings = words.removeprefix("ok").lstrip("; ")
-        return Finding(OK, "daemon", f"runs, with a {warnings}" if warnings else "runs, and is healthy")
-    return Finding(FAIL, "daemon", f"runs, but: {words}", "its log says more: journalctl -u spamd-filter")
+        return Finding(
+            OK, "daemon", "; ".join(["runs, and is healthy", *lines[1:]])
+        )  # any warnings follow "ok"
+    return Finding(
+        FAIL, "daemon", f"runs, but: {'; '.join(lines)}", "its log says more: journalctl -u spamd-filter"
+    )
 
 
 def _connect(endpoint: Endpoint) -> socket.socket:
