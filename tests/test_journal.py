@@ -142,7 +142,9 @@ def test_the_writer_waits_out_a_missing_store_within_its_bound(tmp_path, monkeyp
 def test_with_the_journal_off_mail_is_only_counted(store, location):
     writing = JournalWriter(partial(Store, location), keeps_entries=False)
     writing.add(entry(verdict="spam"))
+    writing.add(entry(verdict="own", to=["friend@elsewhere.example"]))
     writing.close()
+    assert [tally.domain for tally in store.tallies.verdicts()] == ["example.org"]
     assert (found(store), store.tallies.scores()) == ([], {0.995: 1})
     with pytest.raises(SpamdError, match="journal is off"):
         journal.entry_of(store, Config(journal=None), "AB12")

@@ -97,7 +97,7 @@ def say_records(
         elif as_csv:
             say_csv([record.keys(), record.values()] if count == 1 else [record.values()])
         else:
-            common.table([[name, str(value)] for name, value in record.items() if value is not None])
+            common.table([[name, _text(value)] for name, value in record.items() if value is not None])
             common.say()
     if is_table and count:
         common.table(rows, right=[rows[0].index("probability")])
@@ -116,7 +116,6 @@ def _csv_cell(value: object) -> object:
 
 
 def _cells(record: Mapping[str, Any], last_column: str) -> list[str]:
-    probability = record["probability"]
     return [
         record["id"],
         short_time(record["time"]),
@@ -124,11 +123,17 @@ def _cells(record: Mapping[str, Any], last_column: str) -> list[str]:
         _clipped(record["to"] or "-", _ADDRESS_WIDTH),
         _clipped(record["subject"] or "-", _SUBJECT_WIDTH),
         record["verdict"],
-        "-" if probability is None else f"{probability:.4f}",
+        _text(record["probability"]),
         record["action"],
         _reason([record["reason"], record["verdict_of"] and f"verdict of {record['verdict_of']}"]),
-        record[last_column] or "-",
+        _text(record[last_column]),
     ]
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
 def short_time(moment: str) -> str:

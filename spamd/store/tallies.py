@@ -13,6 +13,7 @@ from spamd.store.database import Database
 from spamd.store.entries import Entry, tidy
 from spamd.store.searching import MICROSECONDS
 
+_OWN_MAIL = "own"  # it is not judged, and its recipients' domains are not the site's
 _FINE_FROM = 990  # thousandths. Thresholds for holding and refusing lie above it
 
 
@@ -38,6 +39,8 @@ class Tallies:
         for entry in entries:
             day = day_of(entry.time)
             for outcome in entry.outcomes:
+                if outcome.verdict == _OWN_MAIL:
+                    continue
                 domain = outcome.domain
                 verdicts[day, domain, str(outcome.verdict), str(outcome.action)] += 1
                 if outcome.model_probability is not None:

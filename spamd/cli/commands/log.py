@@ -9,7 +9,8 @@ from spamd.cli import common, listing
 from spamd.cli.selection import parse_moment
 from spamd.config import load
 from spamd.desk import journal
-from spamd.policy.verdict import LABELS
+from spamd.policy.decision import Action
+from spamd.policy.verdict import LABELS, UNJUDGED
 from spamd.store.opening import existing_store
 from spamd.store.searching import Search
 
@@ -19,8 +20,8 @@ from spamd.store.searching import Search
 @click.option("--to", multiple=True, metavar="ADDRESS", help="To this user or domain. Repeatable.")
 @click.option("--from", "sender", metavar="ADDRESS", help="From this address or domain: envelope or header.")
 @click.option("--subject", metavar="TEXT", help="With this in the subject, in any case.")
-@click.option("--verdict", type=click.Choice(LABELS), help="With this verdict.")
-@click.option("--action", type=click.Choice(["deliver", "hold", "reject", "defer"]), help="With this action.")
+@click.option("--verdict", type=click.Choice([*LABELS, UNJUDGED.label]), help="With this verdict.")
+@click.option("--action", type=click.Choice([action.value for action in Action]), help="With this action.")
 @click.option("--id", metavar="ID", help="With this id of ours.")
 @click.option("--message-id", "--queue-id", "mail_id", metavar="ID", help="With this Message-ID or queue id.")
 @click.option(
