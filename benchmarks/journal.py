@@ -103,13 +103,15 @@ def questions(store, first):
     }
 
 
-def best_time(question):
-    times = []
+def best_times(question):
+    """By the clock, and in our own CPU time. With SQLite, the second is the first on an idle machine."""
+    clock_times, cpu_times = [], []
     for _ in range(TRIES):
-        started = time.perf_counter()
+        clock, cpu = time.perf_counter(), time.process_time()
         question()
-        times.append(time.perf_counter() - started)
-    return min(times)
+        clock_times.append(time.perf_counter() - clock)
+        cpu_times.append(time.process_time() - cpu)
+    return min(clock_times), min(cpu_times)
 
 
 def measure(location, count):
@@ -121,7 +123,8 @@ def measure(location, count):
         if location.startswith("postgresql"):
             store.database.rows("ANALYZE")  # as autovacuum soon would
         for name, question in questions(store, first).items():
-            print(f"{1000 * best_time(question):8.0f} ms  {name}", flush=True)
+            clock, cpu = best_times(question)
+            print(f"{1000 * clock:8.0f} ms {1000 * cpu:8.0f} ms of our CPU  {name}", flush=True)
 
 
 def main():
