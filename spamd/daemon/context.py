@@ -15,7 +15,8 @@ _CONFIG_BYTES = 64 * 1024 * 1024
 
 
 class Context:
-    def __init__(self, config: Config, processes: int) -> None:
+    def __init__(self, config: Config, processes: int, *, dry_run: bool = False) -> None:
+        self.dry_run = dry_run  # sources with `sort` move nothing
         # Only the supervisor reads the file. It sends each child SIGHUP once it has put a new one here.
         self.config = SharedValue(config, _CONFIG_BYTES)
         self.knowledge = SharedKnowledge(config.model.slots)

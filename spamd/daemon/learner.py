@@ -12,7 +12,8 @@ from spamd.daemon.listeners import Listener
 from spamd.daemon.timers import Timer
 from spamd.errors import StoreError
 from spamd.mailboxes.background import Background
-from spamd.store import sightings, upkeep
+from spamd.mailboxes.sorting import Sorting
+from spamd.store import filings, sightings, upkeep
 from spamd.store.ledger import LATELY
 from spamd.store.opening import open_store
 from spamd.store.store import Store
@@ -31,20 +32,27 @@ def run(context: Context, _: Sequence[Listener]) -> None:
     learner = Learner(context)
     learner.step()
     os.nice(_NICENESS)
-    background = Background(context.config.get())
+    background, sorting = _start_threads(context)
     while True:
         pause = _RETRY_SECONDS if learner.trouble else _TICK_SECONDS
         received = signal.sigtimedwait([signal.SIGHUP, signal.SIGTERM], pause)
         if received and received.si_signo == signal.SIGTERM:
             break
         if received:
+            sorting.stop()
             background.stop()
-            background = Background(context.config.get())
+            background, sorting = _start_threads(context)
             learner.next_chores.restart(0)
         learner.step()
-        context.counters.set("failing_sources", background.failing)
+        context.counters.set("failing_sources", background.failing + sorting.failing)
+    sorting.stop()
     background.stop()
     learner.keeper.save()
+
+
+def _start_threads(context: Context) -> tuple[Background, Sorting]:
+    config = context.config.get()
+    return Background(config), Sorting(config, context.knowledge, context.counters, dry_run=context.dry_run)
 
 
 class Learner:
@@ -98,4 +106,5 @@ class Learner:
         self._counters.set("corrections_to_spam", to_spam)
         if self._next_pruning.every(_PRUNE_SECONDS):
             sightings.prune(store.database)
+            filings.prune(store.database)
         store.ledger.check_writable()

@@ -44,9 +44,9 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, config: Config, path: Path | None) -> None:
+    def __init__(self, config: Config, path: Path | None, *, dry_run: bool = False) -> None:
         self._path = path
-        self._context = Context(config, config.workers + _OTHER_PROCESSES)
+        self._context = Context(config, config.workers + _OTHER_PROCESSES, dry_run=dry_run)
         self._listeners: list[Listener] = []
         self._children: list[_Child] = []
 

@@ -23,7 +23,7 @@ _POSTMARK = re.compile(
     re.VERBOSE,
 )
 # One word, or some with an address or a time among them.
-_ODD_POSTMARK = re.compile(rb"From (?:\S{0,300}[ \t]*|(?=[^\n]{0,300}(?:@|\d:\d\d))[^\n]{0,400}[^:\s])\s*?\n")
+_ODD_POSTMARK = re.compile(rb"From(?: \S{1,300}| (?=.{0,300}(?:@|\d:\d\d)).{0,400}[^:])?")
 _FIELD = re.compile(rb">?From |[!-9;-~]{1,100}[ \t]?:")
 _MMDF_LINE = re.compile(rb"\n" + MMDF_MARK)
 _MMDF_START = re.compile(rb"(?:" + MMDF_MARK + rb"\r?\n?)+")
@@ -113,14 +113,16 @@ def _starts_message(data: bytearray, found: re.Match[bytes]) -> bool:
     """The less a From line looks like a postmark, the more what follows must look like mail."""
     start = _line_start(found)
     ahead = bytes(data[start : start + _LOOKAHEAD])
-    if postmark := _POSTMARK.match(ahead):
-        after_blank_line = data.endswith((b"\n", b"\n\r"), 0, found.start())
-        following = ahead[postmark.end() :]
-        return bool(_FIELD.match(following)) or (after_blank_line and looks_like_mail(following))
-    if postmark := _ODD_POSTMARK.match(ahead):
-        following = ahead[postmark.end() :]
-        return bool(_FIELD.match(following)) and looks_like_mail(following)
-    return False
+    line, _, following = ahead.partition(b"\n")
+    is_usual = _POSTMARK.match(ahead)
+    if _FIELD.match(following):
+        return bool(is_usual or (_ODD_POSTMARK.fullmatch(line.rstrip()) and _has_header(following)))
+    is_after_blank_line = data.endswith((b"\n", b"\n\r"), 0, found.start())
+    return bool(is_usual and is_after_blank_line and _has_header(following))
+
+
+def _has_header(following: bytes) -> bool:
+    return looks_like_mail(following.partition(b"\nFrom ")[0])
 
 
 def _counted_end(window: _Window) -> int | None:

@@ -10,6 +10,10 @@ from spamd.daemon.supervisor import Supervisor
 
 @click.command("serve")
 @common.config_option
-def command(config_file: str | None) -> None:
+@click.option("--dry-run", is_flag=True, help="Log what `sort: true` would move to Junk, and move nothing.")
+def command(config_file: str | None, dry_run: bool) -> None:
     """Run the daemon. SIGHUP reloads the configuration; SIGTERM drains and stops."""
-    Supervisor(load(config_file), locate(config_file)).run()
+    config = load(config_file)
+    if dry_run and not any(source.sort for source in config.learn.sources):
+        raise click.UsageError("--dry-run is for imap sources with `sort: true`, and there is none")
+    Supervisor(config, locate(config_file), dry_run=dry_run).run()

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from imapclient import IMAPClient
 
 from spamd.errors import FolderError
-from spamd.mail import limits
 from spamd.mail.message import shortened
 from spamd.mailboxes.base import Place, flags
 from spamd.mailboxes.names import FolderNames
@@ -22,6 +21,7 @@ FETCH_AT_ONCE = 20
 
 _SEARCH_AT_ONCE = 50_000  # the reply is one line, of which imaplib takes a megabyte
 _FLAGS_AT_ONCE = 500
+_FIRST_PIECE_BYTES, _LATER_PIECE_BYTES = 512 * 1024, 4 * 1024 * 1024
 _STOP_CHECK_SECONDS = 0.5
 
 Attributes = dict[bytes, Any]  # of one message, as FETCH gives them
@@ -29,6 +29,10 @@ Attributes = dict[bytes, Any]  # of one message, as FETCH gives them
 
 class ConnectionLostError(FolderError):
     """The last command may or may not have been carried out."""
+
+
+class _GoneError(Exception):
+    """A message was expunged while it was being read."""
 
 
 class Mailbox(NamedTuple):
@@ -45,7 +49,7 @@ class Opened(NamedTuple):
 
 class Message(NamedTuple):
     uid: int
-    raw: bytes  # as much as is ever looked at
+    raw: bytes
     size: int
     arrived: float
     flags: str
@@ -144,32 +148,36 @@ class Connection:
         for start in range(0, len(uids), _FLAGS_AT_ONCE):
             yield from self.client.fetch(uids[start : start + _FLAGS_AT_ONCE], wanted).items()
 
-    def messages(self, uids: Sequence[int], *, headers_only: bool = False) -> Iterator[Message]:
-        """Leaves them unread. Those that have gone are left out."""
+    def messages(
+        self, uids: Sequence[int], *, headers_only: bool = False, whole_up_to: int = 0
+    ) -> Iterator[Message]:
+        """Leaves them unread. Those that have gone are left out.
+
+        One that is longer than `whole_up_to` bytes is shortened to what is ever looked at.
+        """
         section = "HEADER" if headers_only else ""
-        wanted = ["FLAGS", "INTERNALDATE", "RFC822.SIZE", f"BODY.PEEK[{section}]<0.{limits.RAW_BYTES}>"]
+        wanted = ["FLAGS", "INTERNALDATE", "RFC822.SIZE", f"BODY.PEEK[{section}]<0.{_FIRST_PIECE_BYTES}>"]
         for start in range(0, len(uids), FETCH_AT_ONCE):
             for uid, attributes in self.client.fetch(uids[start : start + FETCH_AT_ONCE], wanted).items():
-                if beginning := _body_in(attributes):
-                    raw = shortened(self._pieces(uid, section, beginning))
-                    moment = attributes.get(b"INTERNALDATE")
-                    arrived = moment.timestamp() if moment else time.time()
-                    yield Message(
-                        uid, raw, attributes.get(b"RFC822.SIZE", len(raw)), arrived, flags_of(attributes)
-                    )
+                if first_piece := _body_in(attributes):
+                    size = attributes.get(b"RFC822.SIZE", len(first_piece))
+                    pieces = self._pieces(uid, section, first_piece)
+                    with suppress(_GoneError):
+                        raw = b"".join(pieces) if size <= whole_up_to else shortened(pieces)
+                        yield Message(uid, raw, size, _arrival(attributes), flags_of(attributes))
 
-    def _pieces(self, uid: int, section: str, beginning: bytes) -> Iterator[bytes]:
+    def _pieces(self, uid: int, section: str, piece: bytes) -> Iterator[bytes]:
         """A message's identity covers all of it, however long."""
-        piece, offset = beginning, 0
-        while piece:
+        offset, asked = 0, _FIRST_PIECE_BYTES
+        while True:
             self.downloaded += len(piece)
             yield piece
-            if len(piece) != limits.RAW_BYTES:
+            if len(piece) != asked:
                 return
-            offset += len(piece)
-            reply = self.client.fetch([uid], [f"BODY.PEEK[{section}]<{offset}.{limits.RAW_BYTES}>"])
+            offset, asked = offset + asked, _LATER_PIECE_BYTES
+            reply = self.client.fetch([uid], [f"BODY.PEEK[{section}]<{offset}.{asked}>"])
             if uid not in reply:
-                raise FolderError(f"{self.name}: a message was removed while it was being read")
+                raise _GoneError
             piece = _body_in(reply[uid])
 
     def check_can_move(self) -> None:
@@ -228,6 +236,11 @@ class Connection:
     def close(self) -> None:
         with suppress(OSError, imaplib.IMAP4.error):
             self.client.shutdown()
+
+
+def _arrival(attributes: Attributes) -> float:
+    moment = attributes.get(b"INTERNALDATE")
+    return float(moment.timestamp()) if moment else time.time()
 
 
 def _body_in(attributes: Attributes) -> bytes:

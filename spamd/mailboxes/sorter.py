@@ -1,0 +1,215 @@
+"""Judges the new mail in one IMAP inbox, and moves spam to Junk. Raises FolderError and StoreError.
+
+What is to be moved is stored together with the bookmark, and only then moved. After a kill or a lost
+connection, `finish_moves` makes up for what is missing. A message that the user puts back gets a new
+UID, so it is never mistaken for one whose move is unfinished.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from spamd.config.settings import Source
+from spamd.errors import FolderError
+from spamd.mailboxes.base import NOT_JUNK_KEYWORD, Place
+from spamd.mailboxes.identifying import Identified, Identifiers
+from spamd.mailboxes.imap import login
+from spamd.mailboxes.imap.connection import FETCH_AT_ONCE, INBOX, Connection, Message, Opened
+from spamd.mailboxes.names import FolderNames
+from spamd.mailboxes.sources import imap_owner
+from spamd.model.lessons import Authority
+from spamd.pipeline.counters import Counters
+from spamd.pipeline.envelope import Envelope
+from spamd.pipeline.passage import Passage
+from spamd.pipeline.pipeline import Pipeline
+from spamd.pipeline.request import Request
+from spamd.policy.decision import Action
+from spamd.store.filings import Bookmark, Filing, Filings, bookmark_of, save_bookmark
+from spamd.store.ledger import Selection
+from spamd.store.sightings import Sightings
+from spamd.store.store import Store
+from spamd.store.writer import JournalWriter
+from spamd.training.studies import stored_identities
+
+# A message keeps its time of arrival when it is moved. One that shows up longer than this after it
+# arrived was put into the inbox by its user. The margin is for slow deliveries and wrong clocks.
+_LATEST_SECONDS = 15 * 60
+_SEARCH_SLACK = timedelta(days=2)  # a server searches by days, in its own time zone
+_log = logging.getLogger(__name__)
+
+
+class _FiledCopy(NamedTuple):
+    """How our filings name a copy."""
+
+    validity: int
+    uid: int
+    delivery: str
+
+    def __str__(self) -> str:
+        return f"{self.validity} {self.uid} {self.delivery}"
+
+    @classmethod
+    def of(cls, filing: Filing) -> "_FiledCopy":
+        validity, uid, delivery = filing.copy.split(" ")
+        return cls(int(validity), int(uid), delivery)
+
+
+class _Judged(NamedTuple):
+    uid: int
+    passage: Passage
+    filing: Filing | None = None  # if it is to be moved
+
+
+class Tools(NamedTuple):
+    pipeline: Pipeline
+    identifiers: Identifiers
+    journal: JournalWriter
+    counters: Counters
+
+
+class Sorter:
+    def __init__(self, source: Source, tools: Tools, *, dry_run: bool) -> None:
+        """A dry run logs what it would move. It changes neither the account nor the store."""
+        self._config = config = tools.pipeline.config
+        self._tools, self._dry_run = tools, dry_run
+        self._account, self._owner = login.account_name(source), imap_owner(source, config)
+        self._names = FolderNames(config.learn.junk_folders, config.learn.trash_folders)
+        self._cause = f"sort {self._account}"
+        self._dry_bookmark: Bookmark | None = None
+
+    def finish_moves(self, store: Store, connection: Connection) -> None:
+        """Only the latest batch can be unfinished."""
+        latest = [
+            _FiledCopy.of(filing) for filing in Filings(store.database).caused_by(self._cause, FETCH_AT_ONCE)
+        ]
+        if self._dry_run or not latest:
+            return
+        with connection.examined(INBOX) as opened:
+            uids = ",".join(str(copy.uid) for copy in latest if copy.validity == opened.validity)
+            still_there = connection.search(opened, ["UID", uids]) if uids else []
+        self._move(connection, opened.validity, still_there)
+
+    def begin(self, store: Store, connection: Connection) -> None:
+        """On the first run, all that is in the inbox now is old mail."""
+        if self._bookmark(store) is None:
+            now = time.time() // 1  # servers give times of arrival in whole seconds
+            with connection.examined(INBOX) as opened:
+                self._save(
+                    store, Bookmark(self._account, self._owner, opened.validity, opened.last_uid, now, now)
+                )
+
+    def sort_new_mail(self, store: Store, connection: Connection, stopping: Callable[[], bool]) -> None:
+        self.begin(store, connection)
+        bookmark, looked = self._bookmark(store), time.time()
+        assert bookmark
+        with connection.examined(INBOX) as opened:
+            if opened.validity != bookmark.validity:  # renumbered: only times of arrival tell what is new
+                bookmark = bookmark._replace(validity=opened.validity, uid=0, started=bookmark.looked)
+            uids = _uids_after(bookmark, connection, opened)
+        for start in range(0, len(uids), FETCH_AT_ONCE):
+            if stopping():
+                return
+            batch = uids[start : start + FETCH_AT_ONCE]
+            bookmark = bookmark._replace(uid=batch[-1])
+            self._sort_batch(store, connection, batch, bookmark)
+        self._save(store, bookmark._replace(uid=max(bookmark.uid, opened.last_uid), looked=looked))
+
+    def _sort_batch(
+        self, store: Store, connection: Connection, uids: Sequence[int], bookmark: Bookmark
+    ) -> None:
+        with connection.examined(INBOX) as opened:
+            if opened.validity != bookmark.validity:
+                raise FolderError(f"{self._account}: the inbox was renumbered while it was being sorted")
+            # Whole, because a signature covers all of it.
+            messages = connection.messages(uids, whole_up_to=self._config.limits.message_size)
+            judged = [each for message in messages if (each := self._judge(store, message, bookmark))]
+        self._save(store, bookmark, [each.filing for each in judged if each.filing])
+        fate_of_spam = "not moved to Junk yet"
+        try:
+            fate_of_spam = self._move(
+                connection, opened.validity, [each.uid for each in judged if each.filing]
+            )
+        finally:
+            for _, passage, filing in judged:
+                passage.record(passage.outcomes[0], fate_of_spam if filing else "left in the inbox")
+
+    def _judge(self, store: Store, message: Message, bookmark: Bookmark) -> _Judged | None:
+        """None for mail that has not just been delivered."""
+        started, tools = time.monotonic(), self._tools
+        if not _looks_new(message, bookmark):
+            return None
+        [(identified, _)] = tools.identifiers.read([message.raw])
+        if identified and self._was_put_back(store, identified):
+            return None
+        envelope = Envelope("sort", [self._owner], may_refuse=False)
+        scan = tools.pipeline.scan(Request(envelope, message.raw, wants_particulars=True))
+        verdict = scan.decisions[0].verdict
+        tools.counters.scanned({verdict.label}, time.monotonic() - started)
+        if scan.trouble:
+            _log.warning(
+                "message not read whole", extra={"details": {"id": envelope.id, "cause": scan.trouble}}
+            )
+        # Whatever the policy, the message is in the account and stays there.
+        scan = scan._replace(decisions=[scan.decisions[0]._replace(action=Action.DELIVER)])
+        journal = None if self._dry_run else tools.journal
+        passage = Passage(self._config, envelope, message.size, scan, journal, started)
+        if not identified or not verdict.is_spam:
+            return _Judged(message.uid, passage)
+        if self._dry_run and scan.particulars:
+            about = {"id": envelope.id, "from": scan.particulars.author, "subject": scan.particulars.subject}
+            _log.info("would move to Junk", extra={"details": about})
+        copy = _FiledCopy(bookmark.validity, message.uid, identified.delivery)
+        return _Judged(message.uid, passage, Filing(identified.identity, self._owner, str(copy), self._cause))
+
+    def _was_put_back(self, store: Store, message: Identified) -> bool:
+        """Whether this very copy has been in Junk, whoever put it there, or its user has called it good."""
+        [identity] = stored_identities(store, [message.as_learned])
+        # Read before the lessons: the learner changes both at once when it sees a rescue.
+        whereabouts = Sightings(store.database, self._account).whereabouts([identity]).get(identity)
+        lessons = store.ledger.history(Selection([identity], self._owner))
+        if any(
+            event.standing and not event.spam and Authority(event.authority).is_deliberate
+            for event in lessons
+        ):
+            return True
+        if filings := Filings(store.database).all_of(self._owner, [message.identity]):
+            return any(
+                filing.cause != self._cause or _FiledCopy.of(filing).delivery == message.delivery
+                for filing in filings
+            )
+        return whereabouts is not None and whereabouts[0] == Place.JUNK
+
+    def _move(self, connection: Connection, validity: int, uids: Sequence[int]) -> str:
+        """What became of them, for the log."""
+        if self._dry_run or not uids:
+            return "not moved: this is a dry run"
+        junk = connection.make_junk(self._names)
+        connection.move(INBOX, validity, uids, junk)
+        return f"moved to {junk}"
+
+    def _bookmark(self, store: Store) -> Bookmark | None:
+        return self._dry_bookmark or bookmark_of(store.database, self._account)
+
+    def _save(self, store: Store, bookmark: Bookmark, filings: Sequence[Filing] = ()) -> None:
+        if self._dry_run:
+            self._dry_bookmark = bookmark
+            return
+        with store.database.transaction():
+            Filings(store.database).add(filings)
+            save_bookmark(store.database, bookmark)
+
+
+def _uids_after(bookmark: Bookmark, connection: Connection, opened: Opened) -> list[int]:
+    if opened.last_uid <= bookmark.uid:
+        return []
+    since = date.fromtimestamp(bookmark.looked) - _SEARCH_SLACK
+    return connection.search(
+        opened, ["UID", f"{bookmark.uid + 1}:{opened.last_uid}", "UNDELETED", "SINCE", since]
+    )
+
+
+def _looks_new(message: Message, bookmark: Bookmark) -> bool:
+    earliest = max(bookmark.started, bookmark.looked - _LATEST_SECONDS)
+    return message.arrived >= earliest and NOT_JUNK_KEYWORD not in message.flags
