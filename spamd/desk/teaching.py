@@ -6,10 +6,11 @@ from spamd.config import Config
 from spamd.config.users import canonical
 from spamd.desk.journal import entry_of
 from spamd.errors import SpamdError
-from spamd.model.lessons import OPERATOR, Authority
+from spamd.model.lessons import OPERATOR
 from spamd.store.entries import Entry
 from spamd.store.ledger import NewLesson, Outcome, Selection
 from spamd.store.store import Store
+from spamd.training.kinds import Ground, kind_of
 
 SOURCE = "journal://"  # followed by the id
 
@@ -48,7 +49,8 @@ def corrections(entry: Entry, owners: Iterable[str], *, spam: bool, reason: str)
     """None for a message that was not read."""
     if entry.identity is None or entry.packed is None:
         return []
+    kind = kind_of(Ground.USERS_ACT)
     return [
-        NewLesson(entry.identity, entry.packed, owner, spam, Authority.CORRECTION, SOURCE + entry.id, reason)
+        NewLesson(entry.identity, entry.packed, owner, spam, kind, SOURCE + entry.id, reason)
         for owner in dict.fromkeys(owners)
     ]

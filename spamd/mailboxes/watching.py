@@ -9,6 +9,8 @@ from pathlib import Path
 import watchfiles
 
 _POLL_SECONDS = 0.1
+_GATHER_MILLISECONDS = 500  # at most, for changes that keep coming
+_FIRST_REPORT_MILLISECONDS = 200  # if nothing changes
 _log = logging.getLogger(__name__)
 
 
@@ -44,9 +46,9 @@ class Watcher:
         reports = watchfiles.watch(
             *directories,
             watch_filter=_may_be_mail,
-            debounce=500,
+            debounce=_GATHER_MILLISECONDS,
             stop_event=stop,
-            rust_timeout=200,
+            rust_timeout=_FIRST_REPORT_MILLISECONDS,
             yield_on_timeout=True,
             recursive=False,
         )

@@ -22,7 +22,7 @@ _SAME_RUN_SECONDS = 60
 class Ground(Enum):
     """What a lesson rests on."""
 
-    USERS_ACT = auto()  # a move or a keyword, against where the message was
+    USERS_ACT = auto()  # a move, a keyword or a word on a verdict, against where the message was
     HANDED_IN = auto()  # given with its label: to a command, the library, spamc or a labelled folder
     OTHER_FILTER = auto()  # a mail client or an earlier filter may have done it with nobody looking
     LEFT_ALONE = auto()  # it was read and kept
