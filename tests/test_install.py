@@ -80,6 +80,15 @@ def test_the_printed_unit_is_valid_and_runs_this_installation(site, tmp_path):
     assert unit.name not in checked.stderr
 
 
+def test_the_lines_follow_the_configured_ports(site):
+    site.configure(listen="smtp://127.0.0.1:10026", deliver="smtp://127.0.0.1:2525")
+    printed = parts(output(site, "init", "--position", "after-queue", "--print", "all"))
+    assert "content_filter = spamd:[127.0.0.1]:10026\n" in printed["main.cf"]
+    assert "\n127.0.0.1:2525 inet " in printed["master.cf"]
+    elsewhere = Installation(positions.MILTER, site.config, site.file)
+    assert "expect listen: milter://" in elsewhere.mismatch()
+
+
 def test_a_bad_argument_writes_nothing(site):
     site.file.unlink()
     assert "needs a login name" in site.error("init", "--position", "imap", "--account", "imaps://host")

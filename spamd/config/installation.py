@@ -5,11 +5,13 @@ import re
 import shlex
 import stat
 import sys
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from spamd.config import positions
+from spamd.config import endpoints, positions
+from spamd.config.endpoints import Endpoint
 from spamd.config.loading import SYSTEM_FILE
 from spamd.config.positions import Position
 from spamd.config.settings import Config
@@ -19,6 +21,8 @@ PART_NAMES = ("unit", "sieve", "dovecot", "transport", "main.cf", "master.cf", "
 _SERVICE_USER = "spamd-filter"
 _STATE_DIRECTORY = Path("/var/lib/spamd")  # the one that systemd makes for the unit
 _FIRST_UNPRIVILEGED_PORT = 1024
+_REACHED_ON_LOOPBACK = ("127.0.0.1", "localhost", "0.0.0.0")
+_LOOPBACK_PORT = re.compile(r"(127\.0\.0\.1\]?[: ])(\d+)")
 _FOR_SYSTEM_ACCOUNTS = (
     "# If your users are system accounts (their domain is in mydestination), uncomment this:"
 )
@@ -48,7 +52,13 @@ class Installation:
             parts += [_sieve(), self._dovecot(), self._exim()]
         elif self._position is positions.PROCMAIL:
             parts.append(self._procmail())
-        return parts
+        return [part._replace(text=self._with_ports_in_force(part.text)) for part in parts]
+
+    def mismatch(self) -> str | None:
+        """Why the lines cannot be used as they are."""
+        if self._position.listen == "off" or self._in_force(self._position.listen, self._config.listeners):
+            return None
+        return f"these lines expect listen: {self._position.listen}; put in the address that {self._path} has"
 
     def as_text(self) -> str:
         """Every part. All that belongs in no file is a comment."""
@@ -57,6 +67,22 @@ class Installation:
             for part in self.parts()
         ]
         return "\n".join([*blocks, _comments(self._last_steps())])
+
+    @staticmethod
+    def _in_force(usual: str | None, configured: Sequence[Endpoint | None]) -> dict[str, str]:
+        """The snippet's port, with the configured one, if that is all that differs."""
+        if usual is None or usual == "off":
+            return {}
+        expected = endpoints.parse(usual, endpoints.LISTEN)
+        for endpoint in configured:
+            if endpoint and endpoint.protocol == expected.protocol and endpoint.host in _REACHED_ON_LOOPBACK:
+                return {str(expected.port): str(endpoint.port)}
+        return {}
+
+    def _with_ports_in_force(self, text: str) -> str:
+        ports = self._in_force(self._position.listen, self._config.listeners)
+        ports |= self._in_force(self._position.deliver, [self._config.destination])
+        return _LOOPBACK_PORT.sub(lambda found: found[1] + ports.get(found[2], found[2]), text)
 
     def _unit(self) -> Part:
         before = []

@@ -84,7 +84,7 @@ def command(
         common.note("No test spam was sent, because it could not get through.")
     elif recipient:
         findings += _report(Trial(load(config_file), recipient, entrance, wait).run())
-    elif not checkup.stops_mail(findings):
+    elif not checkup.stops_mail(findings) and load(config_file).listeners:
         common.note("To send a test spam through the whole chain: spamd doctor --send-to ADDRESS")
     sys.exit(1 if any(finding.level == FAIL for finding in findings) else 0)
 

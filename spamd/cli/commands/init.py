@@ -118,4 +118,6 @@ def _print_again(path: Path, named: Position | None, part: str) -> None:
     texts = {"all": installation.as_text()} | {found.name: found.text for found in installation.parts()}
     if part not in texts:
         raise click.UsageError(f"the position {position.name} needs no {part}; it has {', '.join(texts)}")
+    if mismatch := installation.mismatch():
+        note(f"warning: {mismatch}")
     click.echo(texts[part], nl=False)
