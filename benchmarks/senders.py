@@ -1,0 +1,106 @@
+"""The figures in docs/senders.md: python -m benchmarks.senders"""
+
+import asyncio
+import re
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import load
+from tests.support import mail
+from tests.support.dns import DnsServer, txt
+from tests.support.senders import BANK, records, signed
+from tests.support.site import Site
+
+MESSAGES = 600
+ROUNDS = 5
+CLIENTS = 50
+LATE_SECONDS = 0.2
+LISTS = [{"zone": "clients.example", "of": "client"}, {"zone": "domains.example", "of": "domains"}]
+
+
+def job(raw, client=BANK, domain="bank.example"):
+    """A delivery as Postfix makes it."""
+    (greeting, _, *rest), greeted, expected = load.smtp(raw)
+    told = f"XFORWARD ADDR={client} HELO=mail.{domain}\r\n", f"MAIL FROM:<bounces@{domain}>\r\n"
+    return [greeting, *map(str.encode, told), *rest], greeted, expected
+
+
+def written_by(domain, raw):
+    return f"From: News <news@{domain}>\r\n".encode() + re.sub(rb"(?mi)^From:", b"X-From:", raw, count=1)
+
+
+def processor_seconds(pid):
+    """Of the process and all below it."""
+    threads = list(Path(f"/proc/{pid}/task").iterdir())
+    own = sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    children = [child for thread in threads for child in (thread / "children").read_text().split()]
+    return own + sum(map(processor_seconds, children))
+
+
+def cached(plain, checking, title, jobs):
+    """The two relays take turns, so that whatever else the machine does meets both."""
+
+    def measure(site):
+        before = processor_seconds(site.process.pid)
+        rate = load.rate(site.port, jobs)
+        return rate, (processor_seconds(site.process.pid) - before) / len(jobs)
+
+    _, *rounds = [(*measure(plain), *measure(checking)) for _ in range(ROUNDS + 1)]
+    plain_rate, plain_cost, rate, cost = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"{title}: {rate:.0f}/s against {plain_rate:.0f}/s without dns = {rate / plain_rate:.0%}; "
+        f"processor time {cost * 1e3:.2f} ms against {plain_cost * 1e3:.2f} ms = {plain_cost / cost:.0%}"
+    )
+
+
+def late(site, server, raw):
+    """Each client has an address and a domain of its own, so no lookup is shared or cached."""
+    jobs = [
+        job(written_by(f"late{number}.example", raw), f"203.0.113.{100 + number}", f"late{number}.example")
+        for number in range(CLIENTS + 1)
+    ]
+
+    async def run(some):
+        return await asyncio.gather(*(load.exchange(site.port, each) for each in some))
+
+    server.delay = lambda name, kind: LATE_SECONDS
+    [alone] = uvloop.run(run(jobs[:1]))
+    server.questions.clear()
+    started = time.perf_counter()
+    together = uvloop.run(run(jobs[1:]))
+    print(
+        f"every answer {LATE_SECONDS * 1e3:.0f} ms late: one client {alone:.2f} s; {CLIENTS} at once, "
+        f"{len(server.questions)} lookups: median {statistics.median(together):.2f} s, "
+        f"slowest {max(together):.2f} s, all {time.perf_counter() - started:.2f} s"
+    )
+
+
+def main():
+    stream = mail.public_stream("spamassassin")
+    sample = stream[:: len(stream) // MESSAGES]
+    unsigned = [written_by("bank.example", mail.on_the_wire(raw)) for _, raw in sample]
+    zone = records() + [txt(f"late{number}.example", "v=spf1 +all") for number in range(CLIENTS + 1)]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        server, sink = stack.enter_context(DnsServer(zone)), stack.enter_context(load.sink())
+
+        def relay(name, **settings):
+            site = Site(folder / name, deliver=f"smtp://127.0.0.1:{sink}", learn={"interval": 60}, **settings)
+            site.train(*([raw for spam, raw in sample if spam == label] for label in (False, True)))
+            stack.callback(site.stop)
+            return site.serve()
+
+        plain, checking = relay("plain"), relay("checking", dns={"resolver": server.address, "lists": LISTS})
+        cached(plain, checking, "cached, unsigned", list(map(job, unsigned)))
+        cached(plain, checking, "cached, signed with RSA-2048", [job(signed(raw)) for raw in unsigned])
+        assert ("rsa._domainkey.bank.example", "TXT") in server.questions, "the relay checked nothing"
+        late(checking, server, mail.HAM)
+
+
+if __name__ == "__main__":
+    main()
