@@ -1,10 +1,10 @@
 """The figures in docs/senders.md: python -m benchmarks.senders"""
 
 import asyncio
+import itertools
 import re
 import statistics
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from tests.support.dns import DnsServer, txt
 from tests.support.senders import BANK, records, signed
 from tests.support.site import Site
 
-MESSAGES = 600
+MESSAGES = 300
 ROUNDS = 5
 CLIENTS = 50
 LATE_SECONDS = 0.2
@@ -60,31 +60,29 @@ def cached(plain, checking, title, jobs):
 
 def late(site, server, raw):
     """Each client has an address and a domain of its own, so no lookup is shared or cached."""
-    jobs = [
-        job(written_by(f"late{number}.example", raw), f"203.0.113.{100 + number}", f"late{number}.example")
-        for number in range(CLIENTS + 1)
-    ]
-
-    async def run(some):
-        return await asyncio.gather(*(load.exchange(site.port, each) for each in some))
-
-    server.delay = lambda name, kind: LATE_SECONDS
-    [alone] = uvloop.run(run(jobs[:1]))
-    server.questions.clear()
-    started = time.perf_counter()
-    together = uvloop.run(run(jobs[1:]))
-    print(
-        f"every answer {LATE_SECONDS * 1e3:.0f} ms late: one client {alone:.2f} s; {CLIENTS} at once, "
-        f"{len(server.questions)} lookups: median {statistics.median(together):.2f} s, "
-        f"slowest {max(together):.2f} s, all {time.perf_counter() - started:.2f} s"
+    jobs = (
+        job(written_by(f"{number}.example", raw), f"203.0.113.{100 + number}", f"{number}.example")
+        for number in itertools.count()
     )
+
+    async def at_once(clients):
+        return await asyncio.gather(*(load.exchange(site.port, next(jobs)) for _ in range(clients)))
+
+    for clients, delay in (CLIENTS, 0), (1, LATE_SECONDS), (CLIENTS, LATE_SECONDS):
+        server.behave()
+        server.delay = lambda name, kind, delay=delay: delay
+        seconds = uvloop.run(at_once(clients))
+        print(
+            f"{clients} at once, {len(server.questions)} answers, each {delay * 1e3:.0f} ms late: "
+            f"median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s"
+        )
 
 
 def main():
     stream = mail.public_stream("spamassassin")
     sample = stream[:: len(stream) // MESSAGES]
     unsigned = [written_by("bank.example", mail.on_the_wire(raw)) for _, raw in sample]
-    zone = records() + [txt(f"late{number}.example", "v=spf1 +all") for number in range(CLIENTS + 1)]
+    zone = records() + [txt(f"{number}.example", "v=spf1 +all") for number in range(3 * CLIENTS)]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server, sink = stack.enter_context(DnsServer(zone)), stack.enter_context(load.sink())

@@ -8,6 +8,7 @@ import pytest
 from dkim.canonicalization import Relaxed, Simple
 
 from spamd.config.settings import Config, Dns, DnsList
+from spamd.evidence.detection.checks import proves_author
 from spamd.evidence.signs import SIGNS, day_one_log_odds
 from spamd.isolation.channel import OpenFile
 from spamd.mail.extract import extract
@@ -75,6 +76,10 @@ def server(internet):
     return internet
 
 
+def proves(findings):
+    return proves_author(set(findings.signs), extract(parse(letter())))
+
+
 class Site:
     def __init__(self, server, **settings):
         self.config = config_for(server, **{"deadline": 20} | settings)
@@ -97,7 +102,7 @@ def site(server):
 def test_genuine_mail_is_proven(site):
     findings = site.check(signed(letter()))
     assert set(findings.signs) == {"spf-pass", "dkim-pass", "dmarc-pass", "author-signed", "rdns-pass"}
-    assert findings.proven_author == "news@bank.example"
+    assert proves(findings)
     assert findings.header.split(";\n\t") == [
         "mx.example.org (spamd)",
         "spf=pass smtp.mailfrom=bank.example",
@@ -110,7 +115,7 @@ def test_genuine_mail_is_proven(site):
 def test_a_forgery_is_not(site):
     findings = site.check(signed(letter(), "other.example"), FROM_STRANGER)
     assert set(findings.signs) == {"spf-fail", "dkim-pass", "dmarc-fail", "dmarc-enforced", "rdns-none"}
-    assert findings.proven_author is None
+    assert not proves(findings)
 
 
 @pytest.mark.parametrize("kind", ["rsa", "ed25519"])
@@ -144,7 +149,7 @@ def test_keys_and_options(site, options, result):
 
 def test_text_added_below_a_signed_length_is_not_proven(site):
     findings = site.check(signed(letter(), length=True) + b"Pay here.\r\n", FROM_STRANGER)
-    assert "dkim-policy" in findings.signs and findings.proven_author is None
+    assert "dkim-policy" in findings.signs and not proves(findings)
 
 
 def test_the_authors_signature_is_found_among_many(site):
@@ -164,6 +169,13 @@ def test_a_large_message_is_verified_to_its_last_byte(site, tmp_path):
                 OpenFile(file.fileno(), len(stored)), message, extract(message), FROM_BANK, site.config
             )
         assert sign in site.checker.check_all([found])[0].signs
+
+
+def test_without_time_for_the_body_the_other_checks_are_still_made(site):
+    for signer, dmarc in ("bank.example", "dmarc-temperror"), ("other.example", "dmarc-fail"):
+        raw = signed(letter(), signer)
+        found = survey(raw, parse(raw), extract(parse(raw)), FROM_STRANGER, site.config, verify=False)
+        assert {"spf-fail", "dkim-temperror", dmarc} <= set(site.checker.check_all([found])[0].signs)
 
 
 def test_the_streamed_body_is_dkimpys_however_it_is_cut():
@@ -216,7 +228,7 @@ def test_dmarc(site, author, signer, told, dmarc, is_proven):
     findings = site.check(signed(letter(author), signer) if signer else letter(author), told)
     expected = {"dmarc-fail", "dmarc-enforced"} if dmarc is None else dmarc
     assert {sign for sign in findings.signs if sign.startswith("dmarc")} == expected
-    assert findings.proven_author == (author if is_proven else None)
+    assert proves(findings) == is_proven
     assert any(sign.startswith("spf") for sign in findings.signs) == bool(told.client)
 
 
@@ -243,7 +255,7 @@ def test_a_named_sealer_is_believed(site):
     for raw in sealed(through_a_list(signed(letter()))), sealed(sealed(letter(), "other.example")):
         findings = site.check(raw, FROM_FORWARDER)
         assert "arc-pass" in findings.signs and "dmarc-enforced" not in findings.signs
-        assert findings.proven_author == "news@bank.example" and "arc=pass" in findings.header
+        assert proves(findings) and "arc=pass" in findings.header
 
 
 def test_other_seals_prove_nothing(site):
@@ -256,7 +268,7 @@ def test_other_seals_prove_nothing(site):
         sealed(letter()) + b"Pay here.\r\n",
     ):
         findings = site.check(raw, FROM_FORWARDER)
-        assert "arc-pass" not in findings.signs and findings.proven_author is None
+        assert "arc-pass" not in findings.signs and not proves(findings)
 
 
 def test_lists_of_clients_senders_and_links(site):

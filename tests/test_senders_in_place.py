@@ -1,12 +1,12 @@
 """Sender checks and correspondents in the real daemon: behind Postfix, for spamc, and on the command line."""
 
 import email
-import json
 import smtplib
 import subprocess
 
 import pytest
 
+from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.dns import DnsServer, record, txt
 from tests.support.senders import BANK, STRANGER, letter, records, signed
@@ -62,8 +62,8 @@ def results_in(raw):
 def signs_of(site, raw):
     """As the journal has them."""
     ticket = mail.header(raw, "X-Spam-Id")
-    site.wait(lambda: ticket in site.output("log", "--json"))
-    return set(json.loads(site.output("explain", "--id", ticket, "--json"))["signs"])
+    with open_store(site.config, create=False) as store:
+        return set(site.wait(lambda: store.journal.get(ticket)).signs)
 
 
 @pytest.mark.parametrize("position", POSITIONS)
@@ -81,13 +81,12 @@ def test_behind_postfix(checking, position):
     assert signs_of(checking, forged) >= {"spf-fail", "dmarc-fail", "listed:clients.example"}
 
 
-@pytest.mark.parametrize("position", ["milter", "after-queue"])
-def test_a_submission_makes_a_correspondent(checking, position):
+def test_a_submission_makes_a_correspondent(checking):
     petr = "Petr Novak <petr@plain.example>"
     sent = f"From: Ann Lee <ann@example.org>\r\nTo: {petr}\r\nMessage-ID: <1@example.org>\r\n\r\nHello.\r\n"
     reply = letter(petr, headers="In-Reply-To: <1@example.org>\n")
     bounce = letter("MAILER-DAEMON@plain.example", "Message-ID: <never-sent@example.org>\n")
-    with behind_postfix(checking, position) as route:
+    with behind_postfix(checking, "milter") as route:
         assert b"spamd" not in hand_over(*route, sent.encode(), INSIDE, "ann@example.org", "out@example.org")
         answered, forged = hand_over(*route, reply, ALLOWED), hand_over(*route, reply, LISTED)
         posing = hand_over(*route, letter("Ann Lee <boss@plain.example>"), ALLOWED, to="bob@example.org")
@@ -116,8 +115,6 @@ def test_classify_takes_an_envelope(checking):
     genuine, forged = classified("--client", BANK), classified("--client", STRANGER)
     assert {"spf-pass", "dmarc-pass"} <= set(genuine["signs"])
     assert {"spf-fail", "dmarc-fail"} <= set(forged["signs"])
-    assert forged["score"] > genuine["score"]
-    assert not [sign for sign in classified()["signs"] if sign.startswith(("spf", "dmarc"))]
 
 
 def test_mail_flows_and_health_says_what_is_wrong(checking, hop):

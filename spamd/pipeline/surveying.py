@@ -58,9 +58,8 @@ def survey_all(config: Config, jobs: Iterable[tuple[Request, Depth]]) -> list[Su
     for request, depth in jobs:
         envelope, message = request.envelope, request.parse()
         read = extract(message, depth)
-        found = survey(
-            request.raw, message, read, Origin(envelope.client, envelope.helo, envelope.sender), config
-        )
+        told = Origin(envelope.client, envelope.helo, envelope.sender)
+        found = survey(request.raw, message, read, told, config, verify=depth is not Depth.HEADERS)
         surveyed.append(Surveyed(found, read, _forged_results(message, authserv_id)))
     return surveyed
 

@@ -1,9 +1,8 @@
-"""From the results of the sender checks to signs, the proven author and our header."""
+"""From the results of the sender checks to signs and our header."""
 
 import re
 from typing import NamedTuple
 
-from spamd.evidence.domains import same_domain
 from spamd.evidence.signs import LISTED
 from spamd.senders.addresses import domain_of
 from spamd.senders.dmarc import NoPolicy, Policy, Proof, aligned_results, dmarc_result
@@ -28,7 +27,6 @@ class Results(NamedTuple):
 
 class Findings(NamedTuple):
     signs: tuple[str, ...]
-    proven_author: str | None  # the From address, if its domain vouches for this message
     header: str  # the value of Authentication-Results, folded with LF
 
 
@@ -40,7 +38,7 @@ def conclude(survey: Survey, results: Results, authserv_id: str) -> Findings:
     policy = results.policy or "none"
     aligned = aligned_results(survey.author_domain, policy, [_spf_proof(survey, results.spf), *signed])
     dmarc = dmarc_result(policy, aligned) if results.policy else None
-    if dmarc == "pass" and survey.author is None:
+    if dmarc == "pass" and not survey.has_one_author:
         dmarc = "permerror"  # of several authors, a reader may be shown any
     arc = _arc_result(results.seals)
     is_vouched_for = arc == "pass" and survey.chain is not None and survey.chain.vouches
@@ -50,16 +48,16 @@ def conclude(survey: Survey, results: Results, authserv_id: str) -> Findings:
     by_method = {"spf": spf, "dkim": dkim, "dmarc": dmarc, "rdns": results.reverse}
     signs = [f"{method}-{result}" for method, result in by_method.items() if result]
     signs += [LISTED + zone for zone in results.zones]
-    is_proven = "pass" in aligned
-    if is_proven and survey.author and any(_is_by(proof, survey.author_domain) for proof in signed):
+    is_signed = survey.has_one_author and "pass" in aligned_results(survey.author_domain, policy, signed)
+    if is_signed:
         signs.append("author-signed")
-    if is_vouched_for and survey.author and not is_proven:
+    if is_vouched_for and survey.has_one_author and not is_signed and dmarc != "pass":
         signs.append("arc-pass")
     elif dmarc == "fail" and isinstance(policy, Policy) and policy.request != "none":
         signs.append("dmarc-enforced")
 
     header = ";\n\t".join([f"{authserv_id} (spamd)", *_clauses(survey, results, dmarc, arc)])
-    return Findings(tuple(signs), survey.author if is_proven or is_vouched_for else None, header)
+    return Findings(tuple(signs), header)
 
 
 def _spf_proof(survey: Survey, spf: SpfResult | None) -> Proof:
@@ -67,10 +65,6 @@ def _spf_proof(survey: Survey, spf: SpfResult | None) -> Proof:
         return Proof("spf", spf.result, spf.domain)
     sender = survey.origin.sender
     return Proof("spf", None, domain_of(sender) if sender else None)
-
-
-def _is_by(proof: Proof, domain: str) -> bool:
-    return proof.result == "pass" and same_domain(proof.domain or "", domain)
 
 
 def _arc_result(seals: list[str]) -> str | None:

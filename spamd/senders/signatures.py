@@ -35,10 +35,12 @@ class Signature(NamedTuple):
     is_for_subdomain: bool = False
 
 
-def read_signatures(message: SignedMessage, author_domain: str) -> list[Signature]:
+def read_signatures(message: SignedMessage, author_domain: str, *, verify: bool) -> list[Signature]:
     fields = message.fields(b"dkim-signature")[:_MOST_READ]
     if len(fields) > MOST_SIGNATURES:
         fields.sort(key=lambda field: not same_domain(_signer(field), author_domain))
+    if not verify:
+        return [Signature(_signer(field), result="temperror") for field in fields[:MOST_SIGNATURES]]
     return [_read(message, field) for field in fields[:MOST_SIGNATURES]]
 
 
@@ -87,7 +89,7 @@ def over_fields(fields: Sequence[RawField], field: RawField, tags: Tags, *, rela
 
 def _signer(field: RawField) -> str:
     try:
-        return tags_of(field).get(b"d", b"").decode()
+        return domain_of(tags_of(field).get(b"d", b"").decode())
     except MALFORMED:
         return ""
 

@@ -21,7 +21,7 @@ _DOMAIN = re.compile(r"(?:[\w-]{1,63}\.){1,20}[\w-]{1,63}", re.ASCII)
 
 class Survey(NamedTuple):
     origin: Origin
-    author: str | None  # the From address, if there is exactly one
+    has_one_author: bool
     author_domain: str  # of the first From address; empty if there is none
     domains: list[str]  # the sender's, the author's and the links', as their owners registered them
     signatures: list[Signature]
@@ -29,23 +29,32 @@ class Survey(NamedTuple):
 
 
 def survey(
-    raw: bytes | LargeMessage, message: Entity, extract: Extract, told: Origin, config: Config
+    raw: bytes | LargeMessage,
+    message: Entity,
+    extract: Extract,
+    told: Origin,
+    config: Config,
+    *,
+    verify: bool = True,
 ) -> Survey:
-    """`raw` is all of the message, and `message` its parsed form. `told` is what the envelope knows."""
+    """`raw` is all of the message, and `message` its parsed form. `told` is what the envelope knows.
+
+    Without `verify`, the body is not read and signatures are `temperror`; the other checks are still made.
+    """
     lists, sealers = (config.dns.lists, config.dns.arc_sealers) if config.dns else ((), ())
     origin = find_origin(message, told, config.trusted_relays)
     addresses, author_domain = authors(message)
-    author = addresses.pop() if len(addresses) == 1 else None
     if not _DOMAIN.fullmatch(author_domain):
-        author, author_domain = None, ""
+        addresses, author_domain = set(), ""
     domains = []
     if any(dns_list.of == "domains" for dns_list in lists):
         domains = _domains([domain_of(origin.sender or ""), author_domain], extract)
     signatures, chain = [], None
     if message.get(b"dkim-signature") or (sealers and message.get(b"arc-seal")):
         signed = SignedMessage(raw)
-        signatures, chain = read_signatures(signed, author_domain), read_chain(signed, author_domain, sealers)
-    return Survey(origin, author, author_domain, domains, signatures, chain)
+        signatures = read_signatures(signed, author_domain, verify=verify)
+        chain = read_chain(signed, author_domain, sealers) if verify else None
+    return Survey(origin, len(addresses) == 1, author_domain, domains, signatures, chain)
 
 
 def _domains(senders: list[str], extract: Extract) -> list[str]:
