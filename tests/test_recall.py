@@ -6,10 +6,12 @@ import json
 import pytest
 
 from spamd.desk import recall
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from spamd.store.entries import Entry, RecipientOutcome
 from spamd.store.opening import open_store
 from tests.support import mail
-from tests.support.imap import ImapServer, User
+from tests.support.imap import ImapServer, User, journal_of, lessons_of
 from tests.support.servers import PASSWORD
 from tests.support.waiting import program
 
@@ -56,8 +58,8 @@ def test_recall_and_undo(site, dovecot, way):
         mail.message("Lunch?", "Lunch", extra="Message-ID: <same@helpdesk.example>\n"), [f"ann@{domain}"]
     )
     cy.move("Confirm", "INBOX", "Junk")
-    site.wait(lambda: len(lines(site, "log")) == 4 and site.history())
-    [reported] = [entry["id"] for entry in lines(site, "log", "--to", f"cy@{domain}")]
+    site.wait(lambda: len(journal_of(site)) == 4 and lessons_of(site))
+    [reported] = [entry.id for entry in journal_of(site) if entry.outcomes[0].user == f"cy@{domain}"]
 
     asked = site.run("recall", reported)
     assert [f"{name}@{domain}" in asked.stdout.decode() for name in ("ann", "Bob", "cy")] == [True] * 3
@@ -73,8 +75,8 @@ def test_recall_and_undo(site, dovecot, way):
 
     def only_cy_has_taught(junked):
         bob.put("Junk", junked)  # once this is learned, the learner has seen the moves before it
-        site.wait(lambda: site.history(site.mbox([junked])))
-        taught = [event["user"] for event in site.history() if event["authority"] == "correction"]
+        site.wait(lambda: lessons_of(site, [identity(parse(junked))]))
+        taught = [user for user, _, kind in lessons_of(site) if kind == "correction"]
         return set(taught) <= {f"cy@{domain}"}
 
     assert only_cy_has_taught(mail.SPAM)

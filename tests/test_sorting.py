@@ -8,8 +8,10 @@ import time
 
 import pytest
 
+from spamd.store.filings import Bookmark, save_bookmark
+from spamd.store.opening import open_store
 from tests.support import mail
-from tests.support.imap import ImapServer, Proxy, User
+from tests.support.imap import ImapServer, Proxy, User, journal_of, lessons_of
 from tests.support.site import COMMAND
 
 _accounts = itertools.count()
@@ -73,7 +75,7 @@ def test_only_new_spam_is_moved_and_what_is_put_back_stays(account):
     user.put("Archive", spam("filed last year"), arrived=time.time() - 365 * 86400)
     user.put("Junk", spam("junked by the provider"))
     account.serve()
-    site.wait(lambda: site.history("--user", account.address))
+    site.wait(lambda: lessons_of(site))
     user.put("INBOX", spam("new"), r"(\Flagged)")
     account.wait_for_junk("junked by the provider", "new")
     user.put("INBOX", spam("new").replace(b"Message-ID: <", b"Message-ID: <again."))
@@ -81,8 +83,8 @@ def test_only_new_spam_is_moved_and_what_is_put_back_stays(account):
     assert user.flags("Junk")[1] == ("new", {rb"\Flagged"})
 
     user.put("Junk", spam("seen last"))  # once this is learned, the learner has seen our moves
-    site.wait(lambda: len(site.history("--user", account.address)) > 1)
-    assert [event["authority"] for event in site.history("--user", account.address)] == ["inference"] * 2
+    site.wait(lambda: len(lessons_of(site)) > 1)
+    assert lessons_of(site) == [(account.address, "spam", "inference")] * 2
 
     user.move("new", "Junk", "INBOX")
     user.move("junked by the provider", "Junk", "INBOX")
@@ -90,7 +92,7 @@ def test_only_new_spam_is_moved_and_what_is_put_back_stays(account):
     account.settle()
     assert account.inbox() == ["binned", "filed last year", "junked by the provider", "new", "new", "old"]
     assert not any(rb"\Seen" in flags for _, flags in user.flags("INBOX"))
-    site.wait(lambda: site.status()["corrections_last_7_days"] == {"to_ham": 2, "to_spam": 0})
+    site.wait(lambda: lessons_of(site).count((account.address, "ham", "correction")) == 2)
     entries = [json.loads(line) for line in site.output("log", "--json", "--verdict", "spam").splitlines()]
     assert [(entry["to"], entry["subject"], entry["reply"]) for entry in entries] == [
         (account.address, "new", "moved to Junk")
@@ -102,7 +104,7 @@ def test_a_dry_run_says_what_it_would_move(account):
     account.user.put("INBOX", spam("new"))
     account.site.wait(lambda: re.search("would move to Junk .*subject=new", account.site.log))
     account.settle()
-    assert account.inbox() == ["new"]
+    assert (account.inbox(), journal_of(account.site)) == (["new"], [])
     assert not account.proxy.count(rb"^\S+ (SELECT|CREATE|UID (MOVE|COPY|STORE|EXPUNGE))")
 
 
@@ -136,19 +138,23 @@ def test_lost_connections_and_kills_lose_nothing(account):
     assert not proxy.count(rb"^\S+ EXPUNGE")
 
 
-def test_a_renumbered_inbox_keeps_its_old_mail(account, dovecot):
-    account.user.put("INBOX", spam("old"), arrived=time.time() - 60)
+def test_after_a_long_stop_and_a_renumbering_only_unread_new_mail_is_moved(account):
+    now, user = time.time(), account.user
+    user.put("INBOX", spam("old"), arrived=now - 7300)
+    user.put("INBOX", spam("read and kept"), r"(\Seen)", arrived=now - 3600)
+    user.put("INBOX", spam("called good"), "($NotJunk)")
+    user.put("INBOX", spam("waiting"), arrived=now - 3600)
+    with open_store(account.site.config) as store:
+        name = f"imap://{account.address}@127.0.0.1"
+        save_bookmark(store.database, Bookmark(name, account.address, 7, 900, now - 9000, now - 7200))
     account.serve()
-    account.site.stop()
-    account.proxy.on_reply = lambda line: re.sub(rb"UIDVALIDITY \d+", b"UIDVALIDITY 7", line)
-    account.user.put("INBOX", spam("new"), arrived=time.time() + 2)
-    account.serve()
-    account.wait_for_junk("new")
+    account.wait_for_junk("waiting")
 
 
 def test_a_server_that_cannot_move_safely_is_named_in_status(account):
     account.proxy.on_reply = lambda line: line.replace(b" MOVE ", b" ").replace(b" UIDPLUS ", b" ")
     account.site.serve()
+    account.site.wait(lambda: "neither MOVE nor UIDPLUS" in account.site.log)
     account.site.wait(lambda: "neither MOVE nor UIDPLUS" in account.site.output("status"))
 
 

@@ -155,3 +155,10 @@ def test_sent_mail_yields_correspondents_and_no_lesson(site, one_pass, source, f
         }
         one_pass(source)
         assert store.correspondents.since(news.cursor).cursor == news.cursor
+
+
+def test_a_ham_source_that_is_a_whole_account_leaves_junk_out(site, one_pass):
+    (site.path / "kept").mkdir()
+    for name, raw in [("Inbox", mail.HAM), ("Junk", mail.SPAM)]:
+        site.mbox([raw]).rename(site.path / "kept" / name)
+    assert one_pass({"ham": "kept"}) == ([("", False)], [])

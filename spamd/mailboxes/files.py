@@ -20,6 +20,7 @@ from spamd.mailboxes import containers, mbox, paths
 from spamd.mailboxes.base import BusyError, Copy, Folder, Place, stamp_of
 from spamd.mailboxes.confinement import Confinement, in_words
 from spamd.mailboxes.containers import Item, NotMailError
+from spamd.mailboxes.meant import Meant
 from spamd.mailboxes.names import FolderNames, folder_path
 
 # How long a file must have been left alone before its last message is taken as whole.
@@ -31,6 +32,7 @@ _LONGEST_POSTMARK = 400
 class _Entry(NamedTuple):
     identity: bytes
     offset: int
+    in_mbox: bool
     marks: mbox.Marks
 
 
@@ -53,8 +55,11 @@ class Scans:
 
 
 class FileFolder(Folder):
-    def __init__(self, path: Path, place: Place, scans: Scans, confinement: Confinement) -> None:
+    def __init__(
+        self, path: Path, place: Place, scans: Scans, confinement: Confinement, names: FolderNames
+    ) -> None:
         super().__init__(str(path), place)
+        self._names = names
         self._path, self._scans, self._confinement = path, scans, confinement
         self._entries: dict[str, tuple[Path, _Entry]] = {}
 
@@ -70,9 +75,12 @@ class FileFolder(Folder):
 
     def listing(self) -> dict[str, str]:
         copies: Counter[bytes] = Counter()
-        for path in self._files():
+        files = self._files()
+        meant = Meant(self._path, files, self._names, spam=self.place == Place.SPAM)
+        for path in files:
             for entry in self._entries_of(path):
-                if not entry.marks.skip and self._holds(entry.marks):
+                is_left_out = entry.marks.skip or meant.why_not(path, is_mbox=entry.in_mbox)
+                if not is_left_out and self._holds(entry.marks):
                     copies[entry.identity] += 1
                     self._entries[f"{entry.identity.hex()}.{copies[entry.identity]}"] = path, entry
         return {name: entry.marks.flags for name, (_, entry) in self._entries.items()}
@@ -129,8 +137,8 @@ class _MboxView(FileFolder):
         names: FolderNames,
         place_by_name: Place,
     ) -> None:
-        super().__init__(path, place, scans, confinement)
-        self._names, self._place_by_name = names, place_by_name
+        super().__init__(path, place, scans, confinement, names)
+        self._place_by_name = place_by_name
         if place != place_by_name:
             self.name += f"/{place}"
 
@@ -197,7 +205,7 @@ def _scan(path: Path, stamp: str | None, confinement: Confinement) -> _Scan:
     entries, last = [], None
     for last in _items(path, confinement):
         message = parse(last.raw)
-        entries.append(_Entry(format_1_identity(message), last.offset, mbox.marks(message)))
+        entries.append(_Entry(format_1_identity(message), last.offset, last.in_mbox, mbox.marks(message)))
     after = path.stat()
     has_changed = (before.st_ino, before.st_ctime_ns) != (after.st_ino, after.st_ctime_ns)
     if has_changed or _is_locked(path, confinement):

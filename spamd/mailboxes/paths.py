@@ -4,20 +4,20 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
 from spamd.errors import FolderError
 from spamd.mailboxes import containers
-from spamd.mailboxes.base import Place
 from spamd.mailboxes.confinement import ANYWHERE, MOST_LEVELS, Confinement, too_deep
 from spamd.mailboxes.containers import NOT_MAIL as NOT_MAIL
 from spamd.mailboxes.containers import Item as Item
 from spamd.mailboxes.containers import NotMailError
 from spamd.mailboxes.maildir import DELETED, is_maildir, message_directories, name_and_letters
-from spamd.mailboxes.names import FolderNames, folder_path, is_inbox
+from spamd.mailboxes.meant import Meant
+from spamd.mailboxes.names import FolderNames
 
 STDIN = "-"
 
@@ -61,42 +61,16 @@ def read(path: str, advance: Advance | None = None) -> Iterator[Item]:
 def read_labelled(
     path: str, spam: bool | None, names: FolderNames, advance: Advance | None = None
 ) -> Iterator[Item]:
-    """As `read`, for mail that is all said to have one label.
-
-    A directory may be someone's whole account. Messages in folders that cannot be meant, such as
-    Junk among ham, become items with a problem.
-    """
-    if spam is None or path == STDIN or not os.path.isdir(path) or is_maildir(Path(path)):
+    """As `read`, for mail that is all said to have one label. Mail that cannot be meant has a problem."""
+    if spam is None or path == STDIN or not os.path.isdir(path):
         yield from read(path, advance)
         return
     with _translating(path):
         root = Path(path)
         files = list(message_files(root))
-        only_junk = spam and _is_whole_account([_folder_of(file, root) for file in files], names)
+        meant = Meant(root, files, names, spam=spam)
         for file, item in _read_files(root, files, advance):
-            # A single message is named after its subject, which says nothing about where it was.
-            kind = names.kind(_folder_of(file if item.in_mbox else file.parent, root))
-            unmeant = _why_unmeant(kind, spam=spam, only_junk=only_junk)
-            yield item._replace(problem=item.problem or unmeant)
-
-
-def _folder_of(path: Path, root: Path) -> list[str]:
-    return folder_path(path.parts[len(root.parts) :])
-
-
-def _is_whole_account(folders: Sequence[list[str]], names: FolderNames) -> bool:
-    has_inbox = any(is_inbox([name]) for folder in folders for name in folder)
-    return has_inbox and any(names.kind(folder) != Place.ORDINARY for folder in folders)
-
-
-def _why_unmeant(kind: Place | None, *, spam: bool, only_junk: bool) -> str | None:
-    if kind in (None, Place.SENT):
-        return "in a Trash, Sent or Drafts folder"
-    if kind == Place.JUNK and not spam:
-        return "in a Junk folder; give that folder to --spam"
-    if kind == Place.ORDINARY and only_junk:
-        return "not in this account's Junk folder"
-    return None
+            yield item._replace(problem=item.problem or meant.why_not(file, is_mbox=item.in_mbox))
 
 
 def message_files(

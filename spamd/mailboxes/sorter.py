@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from spamd.config.settings import Source
 from spamd.errors import FolderError
-from spamd.mailboxes.base import NOT_JUNK_KEYWORD, Place
+from spamd.mailboxes.base import NOT_JUNK_KEYWORD, READ, Place
 from spamd.mailboxes.identifying import Identified, Identifiers
 from spamd.mailboxes.imap import login
 from spamd.mailboxes.imap.connection import FETCH_AT_ONCE, INBOX, Connection, Message, Opened
@@ -211,5 +211,7 @@ def _uids_after(bookmark: Bookmark, connection: Connection, opened: Opened) -> l
 
 
 def _looks_new(message: Message, bookmark: Bookmark) -> bool:
-    earliest = max(bookmark.started, bookmark.looked - _LATEST_SECONDS)
-    return message.arrived >= earliest and NOT_JUNK_KEYWORD not in message.flags
+    is_old = message.arrived < max(bookmark.started, bookmark.looked - _LATEST_SECONDS)
+    # While we were stopped, the user may have dealt with it.
+    was_read_and_kept = READ in message.flags and message.arrived < time.time() - _LATEST_SECONDS
+    return not (is_old or was_read_and_kept or NOT_JUNK_KEYWORD in message.flags)

@@ -70,7 +70,7 @@ class _Labelled(Feed):
         confinement = Confinement(path) if source.user else ANYWHERE
         if maildir.is_maildir(path):
             return maildir.MaildirFolder(path, place, confinement)
-        return files.FileFolder(path, place, self._scans, confinement)
+        return files.FileFolder(path, place, self._scans, confinement, self._names)
 
 
 class _OnDisk(Feed):

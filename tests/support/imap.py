@@ -6,6 +6,10 @@ import socket
 import threading
 from contextlib import suppress
 
+from spamd.model.lessons import Authority
+from spamd.store.ledger import Selection
+from spamd.store.opening import open_store
+from spamd.store.searching import Search
 from tests.support.servers import PASSWORD, Dovecot
 from tests.support.waiting import free_port
 
@@ -104,3 +108,19 @@ class ImapServer(Dovecot):
         self.plain_port = free_port()
         listener = f"service imap-login {{\n inet_listener imap {{\n port = {self.plain_port}\n}}\n}}"
         super().__init__(f"{listener}\nauth_mechanisms = plain xoauth2 oauthbearer\n{extra}")
+
+
+def lessons_of(site, identities=None):
+    """Each one's user, label and kind, without the cost of running `spamd history`."""
+    with open_store(site.config) as store:
+        events = store.ledger.history(Selection(identities))
+    return [
+        (event.owner, "spam" if event.spam else "ham", Authority(event.authority).name.lower())
+        for event in events
+        if event.owner
+    ]
+
+
+def journal_of(site):
+    with open_store(site.config) as store:
+        return store.journal.search(Search(), 100).entries
