@@ -16,8 +16,8 @@ from tests.support.dns import DnsServer, txt
 from tests.support.senders import BANK, records, signed
 from tests.support.site import Site
 
-MESSAGES = 300
-ROUNDS = 5
+MESSAGES = 200
+ROUNDS = 9
 CLIENTS = 50
 LATE_SECONDS = 0.2
 LISTS = [{"zone": "clients.example", "of": "client"}, {"zone": "domains.example", "of": "domains"}]

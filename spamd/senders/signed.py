@@ -1,7 +1,7 @@
 """A message as DKIM and ARC sign it (RFC 6376, section 3.4). Lines may end in LF or CRLF.
 
 dkimpy's own verifier holds the body in memory several times over and takes quadratic time on runs of
-spaces, so the body is hashed here, as a stream.
+spaces, so the hashing is done here, the body's as a stream.
 """
 
 import hashlib
@@ -10,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple, Protocol
-
-from dkim.canonicalization import Relaxed
 
 from spamd.mail import limits
 
@@ -84,10 +82,11 @@ class SignedMessage:
 def header_hash(fields: Iterable[RawField], signature: RawField, *, relaxed: bool) -> bytes:
     """Of `fields`, and then of the signature's own field without its b= value."""
     unsigned = RawField(signature.name, _SIGNATURE_VALUE.sub(rb"\1", signature.value))
-    lines = [(name, value.replace(b"\n", b"\r\n") + b"\r\n") for name, value in (*fields, unsigned)]
     if relaxed:
-        lines = Relaxed.canonicalize_headers(lines)
-    return hashlib.sha256(b"".join(map(b":".join, lines)).removesuffix(b"\r\n")).digest()
+        lines = [(name.rstrip().lower(), b" ".join(value.split())) for name, value in (*fields, unsigned)]
+    else:
+        lines = [*fields, unsigned]
+    return hashlib.sha256(b"\n".join(map(b":".join, lines)).replace(b"\n", b"\r\n")).digest()
 
 
 def canonical_body(chunks: Iterable[bytes], *, relaxed: bool) -> Iterator[bytes]:
