@@ -33,7 +33,7 @@ def quotable(token: str, stop_words: frozenset[str]) -> str | None:
 
 @cache
 def _stop_words() -> dict[str, frozenset[str]]:
-    from stop_words import AVAILABLE_LANGUAGES, get_stop_words  # type: ignore[import-untyped]
+    from stop_words import AVAILABLE_LANGUAGES, get_stop_words
 
     found = {language: set(get_stop_words(language)) for language in AVAILABLE_LANGUAGES}
     # Tokens end at an apostrophe, so "doesn't" is met as "doesn".
