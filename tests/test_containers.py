@@ -213,3 +213,11 @@ def test_the_collected_containers():
         assert len(set(found)) == case["messages"], case
         if "twin" in case:
             assert found == identities([(root / case["twin"]).read_bytes()])
+
+
+def test_a_file_that_has_to_hold_one_message(tmp_path):
+    write(tmp_path, {"one": as_emlx(MESSAGES[0]), "several": as_mbox(), "none": b""})
+    assert paths.only_message(str(tmp_path / "one")) == MESSAGES[0]
+    for name in ("several", "none"):
+        with pytest.raises(FolderError, match=f"holds {name}"):
+            paths.only_message(str(tmp_path / name))

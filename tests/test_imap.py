@@ -13,6 +13,7 @@ from spamd.mail.identity import identity
 from spamd.mail.message import parse
 from spamd.mailboxes.background import look
 from spamd.mailboxes.imap import connection, gmail, login
+from spamd.mailboxes.names import FolderNames
 from spamd.mailboxes.sources import feeds
 from spamd.store.correspondents import Cursor
 from spamd.store.opening import open_store
@@ -190,3 +191,12 @@ def test_a_failing_password_command(account, command, cause):
     account.use(password_command=command)
     with pytest.raises(FolderError, match=f"^password_command {cause}"):
         account.learn()
+
+
+def test_an_account_without_junk_gets_one_when_it_is_needed(account):
+    account.proxy.on_reply = lambda line: b"" if rb"\Junk" in line else line
+    account.proxy.on_command = lambda line: line.replace(b'"Junk"', b"Made")
+    with account.connect() as imap:
+        assert imap.make_junk(FolderNames()) == "Junk"
+        assert b"Made" in b"".join(account.user.client.lsub()[1])
+        assert imap.make_junk(FolderNames(junk=["made"])) == "Made"

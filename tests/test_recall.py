@@ -2,13 +2,16 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
 from spamd.desk import recall
+from spamd.errors import SpamdError
 from spamd.mail.identity import identity
 from spamd.mail.message import parse
 from spamd.store.entries import Entry, RecipientOutcome
+from spamd.store.filings import Bookmark, Filing, Filings, bookmark_of, save_bookmark
 from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.imap import ImapServer, User, journal_of, lessons_of
@@ -19,7 +22,6 @@ MASTER = f"passdb {{\n driver = static\n args = password={PASSWORD}\n master = y
 TEXT = "Your mailbox at the office will close on Friday unless you confirm who you are. " + " ".join(
     f"Step {number} of the form asks for detail {number * 7}." for number in range(12)
 )
-_domains = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -32,59 +34,71 @@ def phish(name, extra=""):
     return mail.message(f"Dear {name}. {TEXT}", "Confirm", "desk@helpdesk.example", extra)
 
 
-def lines(site, *arguments, **options):
-    return [json.loads(line) for line in site.output(*arguments, "--json", **options).splitlines()]
-
-
-@pytest.mark.parametrize("way", ["doveadm", "master"])
-def test_recall_and_undo(site, dovecot, way):
-    domain = f"d{next(_domains)}.example"
-    ann, bob, cy = (User(dovecot, f"{name}@{domain}") for name in ("ann", "bob", "cy"))
-    for user in (ann, bob, cy):
-        user.client.select("INBOX"), user.client.select("Junk")
-    (site.path / "password").write_text(PASSWORD)
-    ways = {
-        "doveadm": {"doveadm": f"{program('doveadm')} -c {dovecot.path}/dovecot.conf"},
-        "master": {"imap": f"imap://admin@127.0.0.1:{dovecot.plain_port}", "password_file": "password"},
-    }
-    learn = {"sources": [{"maildir": f"{dovecot.mail}/{domain[:-1]}?/*/Maildir"}]}
-    site.configure(
-        deliver=f"lmtp://127.0.0.1:{dovecot.lmtp_port}", learn=learn, recall={"doveadm": None}
-    ).serve()
-    site.send(phish("Ann", "Message-ID: <same@helpdesk.example>\n"), [f"ann@{domain}"])
-    site.send(phish("Bob"), [f"Bob@{domain}"])
-    site.send(phish("Cy"), [f"cy@{domain}"])
-    site.send(
-        mail.message("Lunch?", "Lunch", extra="Message-ID: <same@helpdesk.example>\n"), [f"ann@{domain}"]
-    )
+def test_recall_and_undo_by_each_way_in(site, dovecot):
+    ann, bob, cy = (User(dovecot, f"{name}@example.org") for name in ("ann", "bob", "cy"))
+    for user, folder in itertools.product((ann, bob, cy), ("INBOX", "Junk")):
+        user.client.select(folder)  # creates it
+    maildirs = {"maildir": f"{dovecot.mail}/*/*/Maildir"}
+    site.configure(deliver=f"lmtp://127.0.0.1:{dovecot.lmtp_port}", learn={"sources": [maildirs]}).serve()
+    same_id = "Message-ID: <same@helpdesk.example>\n"
+    site.send(phish("Ann", same_id), ["ann@example.org"])
+    site.send(phish("Bob"), ["Bob@example.org"])
+    site.send(phish("Cy"), ["cy@example.org"])
+    site.send(mail.message("Lunch?", "Lunch", extra=same_id), ["ann@example.org"])
     cy.move("Confirm", "INBOX", "Junk")
     site.wait(lambda: len(journal_of(site)) == 4 and lessons_of(site))
-    [reported] = [entry.id for entry in journal_of(site) if entry.outcomes[0].user == f"cy@{domain}"]
+    [reported] = [entry.id for entry in journal_of(site) if entry.outcomes[0].user == "cy@example.org"]
 
-    asked = site.run("recall", reported)
-    assert [f"{name}@{domain}" in asked.stdout.decode() for name in ("ann", "Bob", "cy")] == [True] * 3
-    assert b"Lunch" not in asked.stdout
-    assert b"Nothing was moved" in asked.stderr
-    assert {line["result"] for line in lines(site, "recall", reported, "--yes", check=False)} == {"unreached"}
-    assert (ann.subjects("Junk"), bob.subjects("Junk")) == ([], [])
-
-    site.settings["recall"] = {"doveadm": None} | ways[way]
-    assert "2 moved, 1 not there" in site.configure().output("recall", reported, "--yes")
-    assert ann.flags("Junk") == bob.flags("Junk") == [("Confirm", set())]
-    assert (ann.subjects("INBOX"), bob.subjects("INBOX")) == (["Lunch"], [])
-
-    def only_cy_has_taught(junked):
+    def correctors(junked):
         bob.put("Junk", junked)  # once this is learned, the learner has seen the moves before it
         site.wait(lambda: lessons_of(site, [identity(parse(junked))]))
-        taught = [user for user, _, kind in lessons_of(site) if kind == "correction"]
-        return set(taught) <= {f"cy@{domain}"}
+        return {user for user, _, kind in lessons_of(site) if kind == "correction"}
 
-    assert only_cy_has_taught(mail.SPAM)
+    site.configure(recall={"doveadm": f"{program('doveadm')} -c {dovecot.path}/dovecot.conf"})
+    asked = site.run("recall", reported)
+    assert re.findall(rb"(\w+)@example.org", asked.stdout) == [b"cy", b"Bob", b"ann"]
+    assert b"Nothing was moved" in asked.stderr
+    assert "2 moved, 1 not there" in site.output("recall", reported, "--yes")
+    assert ann.flags("Junk") == bob.flags("Junk") == [("Confirm", set())]
+    assert (ann.subjects("INBOX"), bob.subjects("INBOX")) == (["Lunch"], [])
+    assert correctors(mail.SPAM) == {"cy@example.org"}
+
+    (site.path / "password").write_text(PASSWORD)
+    server = f"127.0.0.1:{dovecot.plain_port}"
+    site.configure(recall={"doveadm": None, "imap": f"imap://admin@{server}", "password_file": "password"})
     assert "2 moved" in site.output("recall", reported, "--undo")
     assert (ann.subjects("INBOX"), bob.subjects("INBOX")) == (["Confirm", "Lunch"], ["Confirm"])
     assert cy.subjects("Junk") == ["Confirm"]
-    assert only_cy_has_taught(mail.TEST_SPAM)
-    assert "has moved anything" in site.error("recall", reported, "--undo")
+    assert correctors(mail.TEST_SPAM) == {"cy@example.org"}
+    with open_store(site.config) as store, pytest.raises(SpamdError, match="has moved anything"):
+        recall.undo(store, site.config, reported)
+
+    site.settings["recall"] = {"doveadm": None}
+    only_ann = {"imap": f"imap://ann%40example.org@{server}", "password_file": "password"}
+    site.configure(learn={"sources": [only_ann]})
+    printed = site.output("recall", reported, "--yes", "--json", check=False)
+    assert [json.loads(line)["result"] for line in printed.splitlines()] == [
+        "unreached",
+        "unreached",
+        "moved",
+    ]
+    assert (ann.subjects("INBOX"), bob.subjects("INBOX")) == (["Lunch"], ["Confirm"])
+
+
+def test_our_moves_are_found_under_every_name_of_an_account(store):
+    filings = Filings(store.database)
+    moved = Filing(b"one", "ann@example.org", "A1", "recall A1")
+    filings.add([moved])
+    filings.mark_seen("ann", [b"one"])
+    assert filings.of("", [b"one"])[b"one"].seen
+    assert not filings.of("ann@example.net", [b"one"])
+    filings.add([moved._replace(in_junk=False)])
+    assert [(each.in_junk, each.seen) for each in filings.caused_by("recall A1", 9)] == [(False, False)]
+    filings.remove(moved)
+    assert not filings.of("ann", [b"one"])
+    for uid in (1, 2**32 - 1):
+        save_bookmark(store.database, bookmark := Bookmark("imap://ann@host", "ann", 7, uid, 1.0, 2.0))
+        assert bookmark_of(store.database, "imap://ann@host") == bookmark
 
 
 def test_the_genuine_mail_that_a_phish_copies_is_spared(site, monkeypatch):

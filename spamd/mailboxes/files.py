@@ -10,6 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from email.utils import mktime_tz, parsedate_tz
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,12 @@ _STALE_LOCK_SECONDS = 300
 _LONGEST_POSTMARK = 400
 
 
+class _Kind(Enum):
+    MBOX = auto()  # or empty
+    MESSAGE = auto()
+    OTHER = auto()
+
+
 class _Entry(NamedTuple):
     identity: bytes
     offset: int
@@ -46,6 +53,13 @@ class Scans:
 
     def __init__(self) -> None:
         self._known: dict[Path, _Scan] = {}
+        self._kinds: dict[Path, tuple[str | None, _Kind]] = {}
+
+    def kind_of(self, path: Path, confinement: Confinement) -> _Kind:
+        stamp = stamp_of([path])
+        if stamp is None or path not in self._kinds or self._kinds[path][0] != stamp:
+            self._kinds[path] = stamp, _kind_of(path, confinement)
+        return self._kinds[path][1]
 
     def of(self, path: Path, confinement: Confinement) -> _Scan:
         stamp, known = stamp_of([path]), self._known.get(path)
@@ -154,7 +168,7 @@ def account_folders(
     """For one mbox, or a directory of them such as Thunderbird's or Dovecot's."""
     confinement = Confinement(root)
     if root.is_dir():
-        top, mboxes = root, _mboxes_in(root, confinement, complain)
+        top, mboxes = root, _mboxes_in(root, scans, confinement, complain)
     else:
         top, mboxes = root.parent, [root]
     found: list[Folder] = []
@@ -165,28 +179,36 @@ def account_folders(
     return found
 
 
-def _mboxes_in(directory: Path, confinement: Confinement, complain: Callable[[str], None]) -> list[Path]:
+def _mboxes_in(
+    directory: Path, scans: Scans, confinement: Confinement, complain: Callable[[str], None]
+) -> list[Path]:
     def on_trouble(error: OSError | FolderError) -> None:
         if _is_worth_telling(error):
             complain(in_words(error))
 
-    mboxes, single_messages = [], []
+    kinds = {}
     for path in paths.message_files(directory, on_trouble, confinement):
         try:
-            first = next(_items(path, confinement), None)
+            kinds[path] = scans.kind_of(path, confinement)
         except (OSError, FolderError) as error:
             on_trouble(error)
-            continue
-        if first is None or first.in_mbox:
-            mboxes.append(path)
-        else:
-            single_messages.append(path)
-    if single_messages and not mboxes:
+    mboxes = [path for path, kind in kinds.items() if kind is _Kind.MBOX]
+    if not mboxes and _Kind.MESSAGE in kinds.values():
         complain(
             f"{directory} holds single messages and no mbox; "
             "follow a Maildir with maildir:, and other directories with ham: or spam:"
         )
     return mboxes
+
+
+def _kind_of(path: Path, confinement: Confinement) -> _Kind:
+    try:
+        first = next(_items(path, confinement), None)
+    except NotMailError as error:
+        if error.kind:
+            raise
+        return _Kind.OTHER
+    return _Kind.MBOX if first is None or first.in_mbox else _Kind.MESSAGE
 
 
 def _is_worth_telling(error: OSError | FolderError) -> bool:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -56,6 +57,14 @@ def read(path: str, advance: Advance | None = None) -> Iterator[Item]:
             yield from (item for _, item in _read_files(directory, message_files(directory), advance))
         else:
             yield from _read_file(Path(path), advance)
+
+
+def only_message(path: str) -> bytes:
+    """For a file that has to hold exactly one."""
+    items = list(islice(read(path), 2))
+    if len(items) != 1 or items[0].problem:
+        raise FolderError(f"{path} should hold one message, and holds {'several' if items[1:] else 'none'}")
+    return items[0].raw
 
 
 def read_labelled(

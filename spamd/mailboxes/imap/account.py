@@ -148,6 +148,14 @@ class _AllMail(_ImapFolder):
 
     def __init__(self, account: ImapAccount, mailbox: Mailbox) -> None:
         super().__init__(account, mailbox.name, Place.ORDINARY)
+        # Even to list so large a folder costs much, so the last listing stands while we wait.
+        self._is_waiting = account.must_wait() and mailbox.name in account.listings
+
+    def stamp(self) -> str | None:
+        return None if self._is_waiting else super().stamp()
+
+    def _is_current(self, listing: _Listing) -> bool:
+        return self._is_waiting or super()._is_current(listing)
 
     def _criteria(self) -> list[object]:
         if self._account.has_labels:

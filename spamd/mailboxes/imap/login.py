@@ -70,7 +70,8 @@ def through_doveadm(command: Sequence[str], user: str) -> Connection:
             raise FolderError(f"{command[0]} cannot be run: {error.strerror}") from error
         except imaplib.IMAP4.error as error:
             log.seek(0)
-            raise FolderError(f"doveadm: {_last_line(log.read()) or error}") from error
+            cause = log.readline().decode(errors="replace").strip()  # the later lines only refer to it
+            raise FolderError(f"doveadm: {cause or error}") from error
 
 
 def _name(server: Endpoint) -> str:
