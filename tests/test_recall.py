@@ -18,6 +18,8 @@ from tests.support.imap import ImapServer, User, journal_of, lessons_of
 from tests.support.servers import PASSWORD
 from tests.support.waiting import program
 
+pytest_plugins = ["tests.support.stores"]
+
 MASTER = f"passdb {{\n driver = static\n args = password={PASSWORD}\n master = yes\n}}"
 TEXT = "Your mailbox at the office will close on Friday unless you confirm who you are. " + " ".join(
     f"Step {number} of the form asks for detail {number * 7}." for number in range(12)
@@ -45,6 +47,8 @@ def test_recall_and_undo_by_each_way_in(site, dovecot):
     site.send(phish("Bob"), ["Bob@example.org"])
     site.send(phish("Cy"), ["cy@example.org"])
     site.send(mail.message("Lunch?", "Lunch", extra=same_id), ["ann@example.org"])
+    with open_store(site.config) as store:  # only the move of a message that was seen can be a correction
+        site.wait(lambda: store.database.value("SELECT count(*) FROM whereabouts") == 4)
     cy.move("Confirm", "INBOX", "Junk")
     site.wait(lambda: len(journal_of(site)) == 4 and lessons_of(site))
     [reported] = [entry.id for entry in journal_of(site) if entry.outcomes[0].user == "cy@example.org"]

@@ -31,7 +31,8 @@ class Feed(ABC):
         self._watcher = Watcher()
 
     @abstractmethod
-    def accounts(self, sources: Sequence[Source], complain: Complain) -> Iterator[Account]: ...
+    def accounts(self, sources: Sequence[Source], complain: Complain) -> Iterator[Account]:
+        """Those that can be read. `sources` are those of ours that no other daemon follows."""
 
     def source_of(self, folder: str) -> str:
         return self.sources[0].name
@@ -91,6 +92,8 @@ class _OnDisk(Feed):
                 account = self._account(source, root, owner, complain)
             except (OSError, FolderError) as error:
                 complain(source.name, in_words(error))
+            except Exception as error:  # the other accounts go on
+                complain(source.name, f"{root}: unexpected {error!r}")
             else:
                 yield account
 
