@@ -13,7 +13,8 @@ MMDF_MARK = b"\1\1\1\1"
 
 # A postmark is the From line that starts a message. Not every writer quotes other lines that start
 # so, and not every one writes the date alike.
-_FROM = re.compile(rb"\n(?:\xef\xbb\xbf)?From ")  # files that were joined may each have had a BOM
+# Files that were joined may each have had a BOM. Looking behind is much faster than trying every line.
+_FROM = re.compile(rb"From (?:(?<=\nFrom )|(?<=\n\xef\xbb\xbfFrom ))")
 _POSTMARK = re.compile(
     rb"""From\ (?:"[^"\n]{0,100}")?\S{0,300}[ \t]+
     (?: \w{3},?\ +\w{3}\ +\d\d?\ +\d\d?:\d\d(?::\d\d)?\ (?:\S{1,6}\ ){0,2}\d{4}     # Mon Mar  2 10:00:00 2026
@@ -29,7 +30,7 @@ _MMDF_LINE = re.compile(rb"\n" + MMDF_MARK)
 _MMDF_START = re.compile(rb"(?:" + MMDF_MARK + rb"\r?\n?)+")
 
 _LOOKAHEAD = 4096  # enough to tell whether a line starts a message
-_LOOKBEHIND = len(b"\n\r")  # and whether a blank line stands above it
+_LOOKBEHIND = 8  # and whether a blank line stands above it
 _HEAD = 64 * 1024
 _LONGEST_TITLE = 1024
 _HEADER_END = re.compile(rb"\n\r?\n")
@@ -99,26 +100,27 @@ def starts_with_postmark(data: bytes) -> bool:
 def title_length(data: bytes) -> int:
     """How much text that is no message stands above an mbox's first. 0 if none does, or it is no mbox."""
     found = _FROM.search(data, 0, _LONGEST_TITLE)
-    if not found or not _POSTMARK.match(data, _line_start(found)):
+    if not found or not _POSTMARK.match(data, found.start()):
         return 0
-    title = data[: _line_start(found)]
+    title = data[: found.start()]
     return 0 if b"\0" in title or looks_like_mail(title) else len(title)
 
 
-def _line_start(found: re.Match[bytes]) -> int:
-    return found.end() - len(b"From ")
+def _line_start(data: bytearray, found: re.Match[bytes]) -> int:
+    return data.rfind(b"\n", 0, found.end()) + 1
 
 
 def _starts_message(data: bytearray, found: re.Match[bytes]) -> bool:
     """The less a From line looks like a postmark, the more what follows must look like mail."""
-    start = _line_start(found)
-    ahead = bytes(data[start : start + _LOOKAHEAD])
-    line, _, following = ahead.partition(b"\n")
-    is_usual = _POSTMARK.match(ahead)
-    if _FIELD.match(following):
-        return bool(is_usual or (_ODD_POSTMARK.fullmatch(line.rstrip()) and _has_header(following)))
-    is_after_blank_line = data.endswith((b"\n", b"\n\r"), 0, found.start())
-    return bool(is_usual and is_after_blank_line and _has_header(following))
+    start, end = found.start(), found.start() + _LOOKAHEAD
+    usual = _POSTMARK.match(data, start, end)
+    if usual and _FIELD.match(data, usual.end(), end):
+        return True
+    line, _, following = bytes(data[start:end]).partition(b"\n")
+    if usual:
+        is_after_blank_line = data.endswith((b"\n\n", b"\n\r\n"), 0, _line_start(data, found))
+        return is_after_blank_line and _has_header(following)
+    return bool(_FIELD.match(following) and _ODD_POSTMARK.fullmatch(line.rstrip()) and _has_header(following))
 
 
 def _has_header(following: bytes) -> bool:
@@ -135,14 +137,11 @@ def _counted_end(window: _Window) -> int | None:
     is_near_the_end = not window.fill(end + 2 * _LOOKAHEAD)
     if is_near_the_end and end <= len(window.data) and not window.data[end:].strip():
         return len(window.data)
-    following = _FROM.search(window.data, end - 1, end + _LOOKAHEAD)
-    if (
-        following
-        and not window.data[end : following.start()].strip()
-        and _starts_message(window.data, following)
-    ):
-        return following.start() + 1
-    return None
+    following = _FROM.search(window.data, end, end + _LOOKAHEAD)
+    if not following or not _starts_message(window.data, following):
+        return None
+    next_start = _line_start(window.data, following)
+    return None if window.data[end:next_start].strip() else next_start
 
 
 def _pieces_until(
@@ -158,7 +157,7 @@ def _pieces_until(
         found = line.search(window.data, searched)
         if found and found.end() <= settled:
             if confirms is None or confirms(window.data, found):
-                yield window.take(found.start() + 1)
+                yield window.take(_line_start(window.data, found))
                 return
             searched = found.end()
         elif exhausted:
