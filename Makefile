@@ -7,6 +7,9 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --con
 
 run: .venv/installed
 	$(BIN)/spamd train $(TRIAL) --ham corpora/sample-ham.mbox --spam corpora/sample-spam.mbox
+	$(BIN)/python -m corpora.traffic config/trial.yaml
+	@echo
+	@$(BIN)/spamd console-password $(TRIAL) --generate
 	@echo
 	@echo "Send it a message from another terminal, then look in state/Maildir/.Junk/new:"
 	@echo "  $(PYTHON) -c \"import smtplib; smtplib.SMTP('127.0.0.1', 10025).sendmail('a@example.net', 'b@example.org', 'Subject: You won\\\\n\\\\nClaim your cash prize now, no risk.')\""

@@ -114,12 +114,12 @@ def _message(rng, spam, noise, name, moment):
     def topic():
         return other if rng.random() < noise else own
 
-    sender = _spin(rng, topic()[0])
-    text = "\n".join(_spin(rng, rng.choice(topic()[2])) for _ in range(rng.randint(3, 7)))
+    sender = spin(rng, topic()[0])
+    text = "\n".join(spin(rng, rng.choice(topic()[2])) for _ in range(rng.randint(3, 7)))
     link = f"https://{sender.partition('@')[2].rstrip('>')}/{rng.randrange(10**6)}"
     message = EmailMessage(SMTP)
     message["From"], message["To"] = sender, "reader@example.org"
-    message["Subject"] = _spin(rng, rng.choice(topic()[1]))
+    message["Subject"] = spin(rng, rng.choice(topic()[1]))
     message["Date"], message["Message-ID"] = formatdate(moment), f"<{name}@synthetic.example>"
     if rng.random() < 0.3:
         message.set_content(f'<p>{text}</p>\n<a href="{link}">More</a>', subtype="html")
@@ -128,7 +128,7 @@ def _message(rng, spam, noise, name, moment):
     return message.as_bytes()
 
 
-def _spin(rng, template):
+def spin(rng, template):
     first, *choices = template.split("{")
     return first + "".join(
         rng.choice(options.split("|")) + rest

@@ -1,4 +1,4 @@
-"""Opens the sockets, starts the learner, the workers and the web process, and replaces any that dies."""
+"""Opens the sockets, starts the learner, the workers and the web processes, and replaces any that dies."""
 
 import logging
 import multiprocessing
@@ -30,7 +30,7 @@ _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
 _MODEL_WAIT = 3.0  # a longer rebuild lets mail pass unscanned
 _RESTART_PAUSE = 0.5
 _EXIT_SECONDS = 5  # after the drain
-_OTHER_PROCESSES = 3  # ourselves, the learner and the web process
+_OTHER_PROCESSES = 4  # ourselves, the learner, the web process and the console
 _log = logging.getLogger(__name__)
 
 
@@ -45,8 +45,7 @@ class _Child:
 
 class Supervisor:
     def __init__(self, config: Config, path: Path | None, *, dry_run: bool = False) -> None:
-        self._path = path
-        self._context = Context(config, config.workers + _OTHER_PROCESSES, dry_run=dry_run)
+        self._context = Context(config, path, config.workers + _OTHER_PROCESSES, dry_run=dry_run)
         self._listeners: list[Listener] = []
         self._children: list[_Child] = []
 
@@ -54,6 +53,7 @@ class Supervisor:
         config = self._context.config.get()
         logs.configure(config.log_format)
         tls.check(config)
+        web.console_tls(config)
         with suppress(ValueError, OSError):  # each session needs up to three descriptors
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -71,7 +71,8 @@ class Supervisor:
     def _start_children(self, config: Config) -> None:
         for_mail = [bind(endpoint) for endpoint in config.listeners]
         for_web = [bind(endpoints.parse(config.metrics, endpoints.METRICS))] if config.metrics else []
-        self._listeners = for_mail + for_web
+        for_console = [bind(config.console.endpoint)] if config.console else []
+        self._listeners = for_mail + for_web + for_console
         self._add("the learner", learner.run, [])
         deadline = time.monotonic() + _MODEL_WAIT
         features.preload()  # once, here, and not in each sandbox
@@ -79,7 +80,9 @@ class Supervisor:
         while not self._is_learner_ready() and time.monotonic() < deadline:
             time.sleep(0.005)
         if for_web:
-            self._add("the web process", web.run, for_web)
+            self._add("the web process", web.run_metrics, for_web)
+        if for_console:
+            self._add("the console", web.run_console, for_console)
         for number in range(config.workers if for_mail else 0):
             self._add(f"worker {number + 1}", worker.run, for_mail)
 
@@ -98,6 +101,8 @@ class Supervisor:
             _log.warning("no next hop is configured: delivering to the local Maildir %s", config.maildir)
         elif config.relays:
             _log.info("delivering to %s", config.deliver)
+        if config.console:
+            _log.info("the console is at %s/", config.console.url)
         addresses = ", ".join(str(listener.endpoint) for listener in self._listeners)
         _log.info("listening on %s", addresses or "nothing")
         _notify("READY=1")
@@ -139,7 +144,7 @@ class Supervisor:
 
     def _reload(self) -> None:
         try:
-            config, waiting = reloaded(self._context.config.get(), self._path)
+            config, waiting = reloaded(self._context.config.get(), self._context.config_path)
         except ConfigError as error:
             _log.error("keeping the old configuration: %s", error)
             return

@@ -1,47 +1,57 @@
-"""The process that answers HTTP, so that no request can slow mail, and no load can silence /health."""
+"""The two processes that answer HTTP: no page can slow mail, and neither can silence /health.
 
-import asyncio
+The web framework is imported inside them, so that no other process carries it.
+"""
+
+import os
 import signal
+import ssl
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from functools import partial
 
-import uvloop
-
+from spamd.config import Config
 from spamd.daemon.context import Context
 from spamd.daemon.listeners import Listener
+from spamd.errors import ConfigError
 from spamd.pipeline.monitoring import Monitor
-from spamd.protocols.admission import is_allowed, peer_of
+from spamd.protocols.admission import is_allowed
 
-_REQUEST_SECONDS = 5
-
-
-def run(context: Context, listeners: Sequence[Listener]) -> None:
-    uvloop.run(_serve(context, listeners))
+_CONSOLE_NICENESS = 5
 
 
-async def _serve(context: Context, listeners: Sequence[Listener]) -> None:
-    monitor, stop = Monitor(context.counters, context.knowledge), asyncio.Event()
+def run_metrics(context: Context, listeners: Sequence[Listener]) -> None:
+    from spamd.console.metrics import metrics_app
+    from spamd.daemon.web_server import serve
 
-    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError):
-            if is_allowed(peer_of(writer.transport), context.config.get()):
-                request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _REQUEST_SECONDS)
-                writer.write(_response(monitor, request))
-
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-    for listener in listeners:
-        await asyncio.start_server(converse, sock=listener.socket)
-    await stop.wait()
+    app = metrics_app(Monitor(context.counters, context.knowledge))
+    serve(app, listeners, admits=lambda peer: is_allowed(peer, context.config.get()))
 
 
-def _response(monitor: Monitor, request: bytes) -> bytes:
-    path = request.partition(b" ")[2].partition(b" ")[0].partition(b"?")[0]
-    status, body = "404 Not Found", b"try /metrics or /health\n"
-    if path == b"/metrics":
-        status, body = "200 OK", monitor.metrics()
-    elif path == b"/health":
-        health = monitor.health()
-        status, body = "503 Service Unavailable" if health.faults else "200 OK", str(health).encode()
-    head = f"HTTP/1.0 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {len(body)}\r\n"
-    return f"{head}\r\n".encode() + body
+def run_console(context: Context, listeners: Sequence[Listener]) -> None:
+    from spamd.console.app import console_app
+    from spamd.console.current import Daemon
+    from spamd.daemon.web_server import serve
+
+    os.nice(_CONSOLE_NICENESS)
+    daemon = Daemon(
+        config=context.config.get,
+        config_path=context.config_path,
+        knowledge=context.knowledge,
+        monitor=Monitor(context.counters, context.knowledge),
+        reload=partial(os.kill, os.getppid(), signal.SIGHUP),
+    )
+    serve(console_app(daemon), listeners, tls=console_tls(context.config.get()))
+
+
+def console_tls(config: Config) -> ssl.SSLContext | None:
+    """None unless the console's address is https://. Raises ConfigError."""
+    console = config.console
+    if console is None or console.endpoint.protocol != "https":
+        return None
+    files = console if console.certificate else config.tls
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(files.certificate or "", files.key, password="")
+    except OSError as error:
+        raise ConfigError(f"console: cannot use {files.certificate} with its key: {error}") from error
+    return context

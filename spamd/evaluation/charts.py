@@ -1,12 +1,19 @@
-"""Just enough SVG for the report, so that the page needs no script and no network."""
+"""The geometry of the report's line charts. Its template draws them, with no script and no network."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from html import escape
 from typing import NamedTuple
 
-_WIDTH, _HEIGHT = 480, 330
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 455, 14, 280
+
+class Frame(NamedTuple):
+    """The picture, and the plot within it."""
+
+    width: int = 480
+    height: int = 330
+    left: int = 62
+    right: int = 455
+    top: int = 14
+    bottom: int = 280
 
 
 class Axis(NamedTuple):
@@ -22,50 +29,38 @@ class Axis(NamedTuple):
         return round(start + share * (end - start), 1)
 
 
+class Line(NamedTuple):
+    points: list[tuple[float, float]]  # within the frame
+    style: str
+    name: str
+    has_dots: bool
+
+
+class Mark(NamedTuple):
+    x: float
+    name: str
+    row: int  # of its name, so that neighbours do not overlap
+
+
 class Chart:
+    frame = Frame()
+
     def __init__(self, title: str, caption: str, x: Axis, y: Axis) -> None:
-        self._title, self._caption, self._x, self._y = title, caption, x, y
-        self._legend: list[str] = []
-        self._shapes = [
-            f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_HEIGHT - 10}">{escape(x.title)}</text>',
-            f'<text transform="translate(14 {(_TOP + _BOTTOM) / 2}) rotate(-90)">{escape(y.title)}</text>',
-        ]
-        for tick in x.ticks:
-            at = x.place(tick, _LEFT, _RIGHT)
-            self._shapes.append(
-                f'<path class="grid" d="M{at} {_TOP}V{_BOTTOM}"/>'
-                f'<text x="{at}" y="{_BOTTOM + 17}">{x.label(tick)}</text>'
-            )
-        for tick in y.ticks:
-            at = y.place(tick, _BOTTOM, _TOP)
-            self._shapes.append(
-                f'<path class="grid" d="M{_LEFT} {at}H{_RIGHT}"/>'
-                f'<text class="end" x="{_LEFT - 6}" y="{at + 4}">{y.label(tick)}</text>'
-            )
+        self.title, self.caption, self.x, self.y = title, caption, x, y
+        self.lines: list[Line] = []
+        self.marks: list[Mark] = []
 
     def line(
         self, points: Iterable[tuple[float, float]], style: str, name: str = "", *, dots: bool = False
     ) -> None:
-        placed = list(dict.fromkeys(self._at(x, y) for x, y in points))
-        self._shapes.append(f'<polyline class="{style}" points="{" ".join(f"{x},{y}" for x, y in placed)}"/>')
-        self._shapes += [f'<circle class="{style}" cx="{x}" cy="{y}" r="3"/>' for x, y in placed if dots]
-        if name:
-            self._legend.append(f'<b class="{style}">{escape(name)}</b>')
+        placed = dict.fromkeys((self.across(x), self.up(y)) for x, y in points)
+        self.lines.append(Line(list(placed), style, name, dots))
 
     def mark(self, x: float, name: str, row: int) -> None:
-        at = self._x.place(x, _LEFT, _RIGHT)
-        self._shapes.append(
-            f'<path class="guide" d="M{at} {_TOP}V{_BOTTOM}"/>'
-            f'<text class="start" x="{at + 3}" y="{_TOP + 12 + 14 * row}">{escape(name)}</text>'
-        )
+        self.marks.append(Mark(self.across(x), name, row))
 
-    def __str__(self) -> str:
-        return (
-            f"<figure><h2>{escape(self._title)}</h2>"
-            f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '
-            f'aria-label="{escape(self._title)}">{"".join(self._shapes)}</svg>'
-            f"<figcaption>{' '.join(self._legend)} {escape(self._caption)}</figcaption></figure>"
-        )
+    def across(self, x: float) -> float:
+        return self.x.place(x, self.frame.left, self.frame.right)
 
-    def _at(self, x: float, y: float) -> tuple[float, float]:
-        return self._x.place(x, _LEFT, _RIGHT), self._y.place(y, _BOTTOM, _TOP)
+    def up(self, y: float) -> float:
+        return self.y.place(y, self.frame.bottom, self.frame.top)

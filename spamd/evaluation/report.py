@@ -1,10 +1,10 @@
 """The result of a replay, as rows for a terminal or as one self-contained HTML page."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Sequence
 
 import numpy as np
 
+from spamd import pages
 from spamd.config.settings import Thresholds
 from spamd.evaluation.charts import Axis, Chart
 from spamd.evaluation.measures import Measures, measure, reliability
@@ -12,27 +12,10 @@ from spamd.evaluation.replay import Scores
 from spamd.mailboxes.bulk import Prepared
 from spamd.model.odds import logit, sigmoid
 from spamd.store.packing import unpack
-from spamd.text import printable
 
 _MISTAKES = 10
 _RANGE = 30
 _RATES = Axis("", [0.0001, 0.001, 0.01, 0.1, 1], lambda rate: f"{100 * rate:g}%", logarithmic=True)
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430 }
-body { max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
-h2 { font-size: 1.05rem; margin: 1.6rem 0 .3rem }
-section { display: grid; grid-template-columns: repeat(auto-fit, minmax(22rem, 1fr)); gap: 0 2.5rem }
-figure { margin: 0 } figcaption { color: #556; font-size: .88rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #e3e6ea }
-td { overflow-wrap: anywhere }
-td:first-child, td:nth-child(2), th { white-space: nowrap }
-text { font-size: 12px; fill: #556; text-anchor: middle }
-.end { text-anchor: end } .start { text-anchor: start }
-polyline { fill: none; stroke: currentColor; stroke-width: 2 } circle { fill: currentColor }
-.grid { stroke: #e3e6ea } .guide { stroke: #778; stroke-width: 1; stroke-dasharray: 4 3 }
-.c0 { color: #0868ac } .c1 { color: #d55e00 } .c2 { color: #00825c }
-"""
 
 
 def rows(results: Sequence[Measures]) -> list[list[str]]:
@@ -58,28 +41,14 @@ def rows(results: Sequence[Measures]) -> list[list[str]]:
 
 
 def page(runs: Sequence[Scores], stream: Sequence[Prepared], thresholds: Thresholds) -> str:
-    charts = _roc(runs), _reliability(runs), _histogram(runs[0], thresholds), _learning_curve(runs)
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
-        """style-src 'unsafe-inline'">"""
-        f"<title>spamd evaluation</title><style>{_STYLE}</style><h1>spamd evaluation</h1>"
-        f"<p>{len(stream):,} messages, each scored before it was learned.</p>"
-        f"{_table(rows([measure(run) for run in runs]))}"
-        f"<section>{''.join(map(str, charts))}</section>"
-        f"<h2>Worst mistakes: ham that looked most like spam</h2>{_mistakes(runs[0], stream, spam=False)}"
-        "<h2>Worst mistakes: spam that looked most like ham</h2>"
-        f"{_mistakes(runs[0], stream, spam=True)}</html>\n"
+    return pages.render(
+        "report.html",
+        count=len(stream),
+        measures=rows([measure(run) for run in runs]),
+        charts=[_roc(runs), _reliability(runs), _histogram(runs[0], thresholds), _learning_curve(runs)],
+        worst_ham=_mistakes(runs[0], stream, spam=False),
+        worst_spam=_mistakes(runs[0], stream, spam=True),
     )
-
-
-def _table(cells: Iterable[Sequence[str]]) -> str:
-    lines = [
-        "".join(f"<{'td' if index else 'th'}>{escape(printable(cell))}" for cell in row)
-        for index, row in enumerate(cells)
-    ]
-    return f"<table><tr>{'<tr>'.join(lines)}</table>"
 
 
 def _roc(runs: Sequence[Scores]) -> Chart:
@@ -159,11 +128,11 @@ def _learning_curve(runs: Sequence[Scores]) -> Chart:
     return chart
 
 
-def _mistakes(run: Scores, stream: Sequence[Prepared], *, spam: bool) -> str:
+def _mistakes(run: Scores, stream: Sequence[Prepared], *, spam: bool) -> list[list[str]]:
     wrongness = np.where(
         (run.spam == spam) & (run.verdicts != "untrained"), -run.log_odds if spam else run.log_odds, 0
     )
-    cells = [["message", "probability", "from", "subject"]]
+    cells = [["Message", "Probability", "From", "Subject"]]
     for index in np.argsort(-wrongness)[: min(_MISTAKES, (wrongness > 0).sum())]:
         message = unpack(stream[index].packed)
         cells.append(
@@ -174,4 +143,4 @@ def _mistakes(run: Scores, stream: Sequence[Prepared], *, spam: bool) -> str:
                 message.subject[:100],
             ]
         )
-    return _table(cells) if cells[1:] else "<p>None.</p>"
+    return cells

@@ -1,0 +1,177 @@
+"""Gives a new site two weeks of synthetic mail to look at: python -m corpora.traffic CONFIG
+
+The real pipeline judges each message, with the site's model. It is recorded under an earlier date, and
+is not delivered.
+"""
+
+import random
+import sys
+import time
+from contextlib import closing
+from datetime import datetime
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import formatdate, parseaddr
+
+from msgspec.structs import replace
+
+from corpora import synthetic
+from spamd.config import load
+from spamd.desk import rules, teaching
+from spamd.pipeline.envelope import Envelope
+from spamd.pipeline.passage import Passage
+from spamd.pipeline.pipeline import Pipeline
+from spamd.pipeline.request import Request
+from spamd.store.opening import open_store
+from spamd.training.follower import current_tables
+
+DAY = 24 * 3600
+DAYS, MESSAGES = 14, 900
+CORRECTED = 0.3  # of the mistakes
+USERS = ["ann@example.org", "bob@example.org", "carol@example.org", "dev@example.com", "eve@example.com"]
+STRICT_USER = "office@school.example"
+BY = "the sample"
+
+# Topics as in synthetic.py, of kinds that the sample's model has not met. They bring doubts and mistakes.
+HARD_HAM = [
+    (
+        "{Hill cycles|Riverside cinema} <{hello|members}@{hill-cycles|riverside}.example>",
+        ["{Spring|Winter|Members'} sale starts {today|on Friday}", "{Double|Extra} points this week"],
+        [
+            "Members get {a free bonus|lowest prices|ten percent off} until {Sunday|the end of the month}.",
+            "This offer expires {tonight|on Monday}.",
+            "We are open from {nine|ten}, next to the {library|station}.",
+            "You can unsubscribe in your account.",
+        ],
+    ),
+    (
+        "Help desk <help@example.org>",
+        ["Your {password|certificate} expires {next week|on Friday}", "Your mailbox is nearly full"],
+        [
+            "Please change your password {this week|before Friday}.",
+            "Old messages can be {moved to the archive|deleted}.",
+            "Let me know if anything looks wrong with your account.",
+        ],
+    ),
+]
+HARD_SPAM = [
+    (
+        "{Managing director|Accounts} <{director|accounts}@{office-mail|examp1e}.example>",
+        ["{Quick favour|Are you at your desk?}", "{Invoice|Payment} for {Monday|Thursday}"],
+        [
+            "I am in a {meeting|call} and cannot talk.",
+            "Our bank details have changed, so send the {payment|fee} to the new account.",
+            "Reply {at once|today} and keep this {secret|between us}.",
+        ],
+    ),
+]
+PHISH = (
+    '"Payroll at example.org" <payroll@account-check.example>',
+    ["Action required: confirm your bank details"],
+    [
+        "Your salary payment could not be completed. Verify your password and bank details immediately at "
+        "http://192.0.2.80/payroll to avoid a delay."
+    ],
+)
+# Whether it is spam, its topics, and its share of the mail.
+KINDS = [
+    (False, synthetic.HAM, 62),
+    (False, HARD_HAM, 4),
+    (True, synthetic.SPAM, 28),
+    (True, HARD_SPAM, 4),
+    (True, [PHISH], 2),
+]
+
+
+class Recorded:
+    """Stands where the daemon has its journal's writer."""
+
+    def add(self, entry, wire_signs):
+        self.entry = entry
+
+
+def moments(rng, count):
+    """Oldest first, and more of them in working hours."""
+    now = time.time()
+    candidates = [now - rng.random() * DAYS * DAY for _ in range(20 * count)]
+    weights = [3 if _is_working_time(datetime.fromtimestamp(moment)) else 1 for moment in candidates]
+    return sorted(rng.choices(candidates, weights, k=count))
+
+
+def _is_working_time(moment):
+    return moment.weekday() < 5 and 8 <= moment.hour < 18
+
+
+def message(rng, topic, recipients, moment):
+    senders, subjects, sentences = topic
+    chosen = rng.sample(sentences, min(len(sentences), rng.randint(2, 4)))
+    written = EmailMessage(SMTP)
+    written["From"], written["To"] = synthetic.spin(rng, senders), ", ".join(recipients)
+    written["Subject"] = synthetic.spin(rng, rng.choice(subjects))
+    written["Date"], written["Message-ID"] = (
+        formatdate(moment),
+        f"<{rng.randbytes(8).hex()}@synthetic.example>",
+    )
+    written.set_content(" ".join(synthetic.spin(rng, sentence) for sentence in chosen))
+    return written
+
+
+def request_for(rng, topic, moment):
+    recipients = [STRICT_USER] if rng.random() < 0.04 else rng.sample(USERS, rng.choice([1, 1, 1, 1, 2]))
+    written = message(rng, topic, recipients, moment)
+    _, sender = parseaddr(written["From"])
+    client = f"192.0.2.{rng.randrange(1, 255)}"
+    envelope = Envelope("sample", recipients, sender, client, may_hold=True, may_split=True)
+    return Request(envelope, written.as_bytes(), wants_particulars=True)
+
+
+def record(store, config, request, scan, moment):
+    journal, envelope = Recorded(), request.envelope
+    passage = Passage(config, envelope, len(request.raw), scan, journal)
+    if passage.is_to_be_held:
+        store.held.add(
+            replace(passage.held_entry(), time=moment),
+            f"MAIL FROM:<{envelope.sender}>".encode(),
+            [f"RCPT TO:<{recipient}>".encode() for recipient in envelope.recipients],
+            [request.raw],
+            keep=config.held.keep,
+            max_size=config.held.max_size,
+        )
+    for outcome in passage.outcomes:
+        passage.record(outcome, "a sample, which was not sent on")
+    entry = replace(journal.entry, time=moment)
+    store.journal.add([entry])
+    store.tallies.add([entry])
+    return entry
+
+
+def fill(config, count=MESSAGES):
+    rng = random.Random(1)
+    times = moments(rng, count)
+    labels, topics, _ = zip(*rng.choices(KINDS, [share for *_, share in KINDS], k=count), strict=True)
+    requests = [request_for(rng, rng.choice(own), moment) for own, moment in zip(topics, times, strict=True)]
+    with closing(Pipeline(replace(config, dns=None), current_tables(config))) as pipeline:
+        [scans] = pipeline.scan_batches([requests], workers=1)
+    with open_store(config) as store, store.database.transaction():
+        for is_spam, request, scan, moment in zip(labels, requests, scans, times, strict=True):
+            entry = record(store, config, request, scan, moment)
+            outcome = entry.outcomes[0]
+            is_mistake = outcome.action == "deliver" and is_spam != (outcome.verdict == "spam")
+            if is_mistake and rng.random() < CORRECTED:
+                store.ledger.teach(
+                    teaching.corrections(entry, [outcome.user], spam=is_spam, reason="part of the sample")
+                )
+        rules.add(store, config, "block", "jackpot.example", domain="example.com", by=BY)
+
+
+def main(path):
+    config = load(path)
+    with open_store(config) as store:
+        is_new = store.journal.oldest() is None
+    if is_new:
+        fill(config)
+        print(f"{MESSAGES} synthetic messages are in the journal, for the console to show")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,100 @@
+"""Who may use the console. Only hashes are kept, in a private file beside the model.
+
+It is not in the store, so that a postmaster can log in and see why the store is down.
+"""
+
+import hashlib
+import re
+import secrets
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from werkzeug.security import check_password_hash, generate_password_hash
+
+from spamd.config import Config
+from spamd.errors import SpamdError
+from spamd.store import files
+
+SHORTEST_PASSWORD, LONGEST_PASSWORD = 8, 1024
+
+_NAME = re.compile(r"[\w.@+-]{1,64}")
+_SLOW_HASH = "scrypt:32768:8:3"
+_HASH_OF_NOBODY = f"{_SLOW_HASH}$salt$"  # an unknown name takes as long to refuse as a wrong password
+
+
+class Login(msgspec.Struct):
+    password: str | None = None
+    token: str | None = None  # it is long and random, so a quick hash hides it
+
+
+class Logins:
+    def __init__(self, config: Config) -> None:
+        stem = config.state_stem
+        self.path = stem.with_name(f"{stem.name}.logins")
+
+    def all(self) -> dict[str, Login]:
+        try:
+            return msgspec.json.decode(self.path.read_bytes(), type=dict[str, Login])
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise SpamdError(f"the console's logins cannot be read: {self.path}: {error.strerror}") from error
+        except ValueError as error:
+            raise SpamdError(f"{self.path} is damaged; delete it, and set the passwords again") from error
+
+    def password_hash(self, name: str) -> str | None:
+        return self.all().get(name, Login()).password
+
+    def accepts(self, name: str, password: str) -> bool:
+        return check_password_hash(self.password_hash(name) or _HASH_OF_NOBODY, _normal(password))
+
+    def holder_of(self, token: str) -> str | None:
+        wanted = _quick_hash(token)
+        holders = (
+            name for name, login in self.all().items() if secrets.compare_digest(login.token or "", wanted)
+        )
+        return next(holders, None)
+
+    def set_password(self, name: str, password: str) -> None:
+        if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
+            raise SpamdError(f"a password needs {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
+        with self._changing() as logins:
+            login = logins.setdefault(_checked(name), Login())
+            login.password = generate_password_hash(_normal(password), _SLOW_HASH)
+
+    def new_token(self, name: str) -> str:
+        """It takes the place of that name's last one."""
+        token = secrets.token_hex(32)
+        with self._changing() as logins:
+            logins.setdefault(_checked(name), Login()).token = _quick_hash(token)
+        return token
+
+    def remove(self, name: str) -> None:
+        with self._changing() as logins:
+            if logins.pop(name, None) is None:
+                raise SpamdError(f"there is no login {name}; there are: {', '.join(logins) or 'none'}")
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Login]]:
+        with files.locked(self.path.with_name(f"{self.path.name}.lock")):
+            logins = self.all()
+            yield logins
+            with files.replacing(self.path) as file:
+                file.write(msgspec.json.encode(logins))
+
+
+def _checked(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise SpamdError(f"{name!r} cannot be a login's name; use up to 64 letters, digits and . @ + - _")
+    return name
+
+
+def _normal(password: str) -> str:
+    """A terminal and a browser may spell an accent differently."""
+    return unicodedata.normalize("NFKC", password)
+
+
+def _quick_hash(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
