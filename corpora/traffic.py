@@ -27,7 +27,7 @@ from spamd.training.follower import current_tables
 
 DAY = 24 * 3600
 DAYS, MESSAGES = 14, 900
-CORRECTED = 0.3  # of the mistakes
+MISSES_CORRECTED = 0.3  # good mail in Junk always is
 USERS = ["ann@example.org", "bob@example.org", "carol@example.org", "dev@example.com", "eve@example.com"]
 STRICT_USER = "office@school.example"
 BY = "the sample"
@@ -39,7 +39,8 @@ HARD_HAM = [
         ["{Spring|Winter|Members'} sale starts {today|on Friday}", "{Double|Extra} points this week"],
         [
             "Members get {a free bonus|lowest prices|ten percent off} until {Sunday|the end of the month}.",
-            "This offer expires {tonight|on Monday}.",
+            "This {exclusive |}offer expires {tonight|on Monday}.",
+            "{Order now|Buy today} and get free delivery!",
             "We are open from {nine|ten}, next to the {library|station}.",
             "You can unsubscribe in your account.",
         ],
@@ -157,7 +158,7 @@ def fill(config, count=MESSAGES):
             entry = record(store, config, request, scan, moment)
             outcome = entry.outcomes[0]
             is_mistake = outcome.action == "deliver" and is_spam != (outcome.verdict == "spam")
-            if is_mistake and rng.random() < CORRECTED:
+            if is_mistake and (not is_spam or rng.random() < MISSES_CORRECTED):
                 store.ledger.teach(
                     teaching.corrections(entry, [outcome.user], spam=is_spam, reason="part of the sample")
                 )

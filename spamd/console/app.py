@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from spamd import __version__, pages
+from spamd import pages
 from spamd.console import current, guards, visits, wording
 from spamd.console.current import Daemon
 from spamd.console.views import (
@@ -56,7 +56,7 @@ def console_app(daemon: Daemon) -> Flask:
     )
     app.jinja_options = pages.OPTIONS
     app.jinja_env.filters.update(wording.FILTERS)
-    app.jinja_env.globals.update(csrf_token=guards.csrf_token, here=guards.here, version=__version__)
+    app.jinja_env.globals.update(csrf_token=guards.csrf_token, here=guards.here)
     app.url_map.merge_slashes = False
     for view in _VIEWS:
         app.register_blueprint(view.routes)

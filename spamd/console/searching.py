@@ -19,7 +19,7 @@ def promptly(wanted: Search, limit: int, before: int | None) -> Page:
         return journal.search(store, config, wanted, limit, before)
     deadline, now = time.monotonic() + _SECONDS, time.time()
     oldest = max(store.journal.oldest() or now, wanted.since or 0)
-    reached = min(before / MICROSECONDS if before else now, wanted.until or now)
+    reached = min(now, before / MICROSECONDS if before else now, wanted.until or now)
     stretch = max(1.0, (now - oldest) / _STRETCHES)
     entries: list[Entry] = []
     while True:

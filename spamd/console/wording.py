@@ -55,8 +55,9 @@ def percent(threshold: float) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    if not part or not whole:
+    if not part:
         return "0%"
+    whole = max(part, whole)
     return f"{part / whole:.0%}" if part * 10 >= whole else f"{100 * part / whole:.2g}%"
 
 

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import uvicorn
 from a2wsgi import WSGIMiddleware
+from a2wsgi.asgi_typing import ASGIApp, Receive, ReceiveEvent, Scope, Send
 from flask import Flask
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -20,6 +21,7 @@ from spamd.protocols.admission import peer_of
 
 _THREADS = 8
 _REQUEST_SECONDS = 5  # for the first request's headers
+_STALL_SECONDS = 20  # within a request's body
 _FINISH_SECONDS = 3
 
 
@@ -44,7 +46,7 @@ def serve(
 
     logging.getLogger("uvicorn").setLevel(logging.ERROR)  # a client's bad request is not our trouble
     settings = uvicorn.Config(
-        WSGIMiddleware(cast(Any, app), workers=_THREADS),
+        _impatient(WSGIMiddleware(cast(Any, app), workers=_THREADS)),
         http=Connection,
         ws="none",
         lifespan="off",
@@ -58,3 +60,18 @@ def serve(
     )
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     uvicorn.Server(settings).run([listener.socket for listener in listeners])
+
+
+def _impatient(app: ASGIApp) -> ASGIApp:
+    """A client that stops halfway through an upload gives its thread back."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        async def receive_in_time() -> ReceiveEvent:
+            try:
+                return await asyncio.wait_for(receive(), _STALL_SECONDS)
+            except TimeoutError:
+                return {"type": "http.disconnect"}
+
+        await app(scope, receive_in_time, send)
+
+    return call

@@ -51,8 +51,13 @@ def with_changes(config: Config, changes: Changes, domain: str | None) -> Config
 
 def objections(config: Config, changes: Changes, domain: str | None) -> list[str]:
     """Why the configuration would be refused with these changes, as when they are out of order."""
-    found = checks.problems(with_changes(config, changes, domain))
-    return [f"{'.'.join(map(str, key))}: {problem}" for key, problem in found]
+    changed = with_changes(config, changes, domain)
+    proposed = changed.thresholds_for(domain)
+    if proposed.unsure > proposed.spam:
+        return ["Unsure cannot start above spam. Lower the one, or raise the other."]
+    if min(proposed.hold or _OFF, proposed.reject or _OFF) < proposed.spam:
+        return ["Only spam can be held or refused, so those thresholds cannot start below it."]
+    return [f"{'.'.join(map(str, key))}: {problem}" for key, problem in checks.problems(changed)]
 
 
 def effects(store: Store, config: Config, changes: Changes, domain: str | None, since: float) -> list[Effect]:
