@@ -190,7 +190,7 @@ def disguises(stream):
 
 def unguarded(stream):
     """without the padding detector"""
-    with patch("spamd.model.calibration.PADDED_SHARE", 0):
+    with patch("spamd.model.padding.PADDED_SHARE", 0):
         yield "clean mail", brief(replay(prepared(stream), Config(), ["calibrated"], Feedback())[0])
         yield from (row for row in disguises(stream) if row[0] == "300 ham words after")
 

@@ -100,7 +100,7 @@ def test_a_hostile_user_moves_the_shared_model_little(model, authority):
     lies = [(not spam, raw) for spam, raw in [*synthetic.stream(400, seed=5), *LESSONS]]
     model.correct(lies, "mallory", authority)
     for _ in ("at once", "after a refit"):
-        assert model.fitted.trainer.allowances.spent["mallory"] <= 6
+        assert model.fitted.trainer.tables.messages.sum() <= len(LESSONS) + 6
         assert sum(model.mistakes(LATER)) <= before + 10
         model.refit()
 

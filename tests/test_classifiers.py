@@ -11,7 +11,7 @@ from sklearn import naive_bayes as oracle
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 from spamd import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
-from spamd.model import votes
+from spamd.model import updates
 from spamd.model.scoring import Textbook
 from spamd.model.tables import Tables
 from tests.support import mail
@@ -167,12 +167,12 @@ def test_the_daemons_textbook_kinds_agree_with_scikit_learn(kind):
         features_of, (mail.hams(30), mail.spams(20), [mail.HAM, mail.SPAM, mail.newsletter(1)])
     )
     tables = Tables(1 << 16)
-    votes.count(tables, ham, False, +1)
-    votes.count(tables, spam + queries, True, +1)
-    votes.count(tables, queries, True, -1)
+    updates.count_words(tables, ham, False, +1)
+    updates.count_words(tables, spam + queries, True, +1)
+    updates.count_words(tables, queries, True, -1)
 
     def slots(features):
-        return votes.word_slots(tables, features.words).tolist()
+        return updates.word_slots(tables, features.words).tolist()
 
     vectorizer = (
         TfidfVectorizer(analyzer=slots, norm=None) if kind == "tfidf" else CountVectorizer(analyzer=slots)

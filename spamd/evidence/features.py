@@ -17,10 +17,6 @@ from spamd.evidence.hashing import HASH_BITS, Keys
 from spamd.mail.extract import Extract
 
 _TEXT_GRAM_BYTES = 2000
-_TEXT_GRAMS_KEPT = _TEXT_GRAM_BYTES // 3  # about as many as are left of a long text, once distinct
-_PADDING_STYLES = "block", "block", "shuffled", "woven"
-_PADDING_WORDS = 100, 800  # the fewest and the most
-_WOVEN_RUN_WORDS = 3, 20
 _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
 _TOP_HASH_BIT = np.uint32(1 << (HASH_BITS - 1))
 
@@ -124,33 +120,3 @@ def _sampled_grams(texts: Sequence[bytes], messages: int) -> tuple[Keys, list[in
     is_of_subject = grams < _FIELD_STARTS[Field.HEADER_GRAMS]
     [kept] = (is_chosen | is_of_subject).nonzero()
     return grams.take(kept), kept.searchsorted(bounds[:: len(GRAM_FIELDS)]).tolist()
-
-
-def padded(message: Features, padding: Sequence[Features], random: np.random.Generator) -> Features:
-    """`message` as it would look with words of other mail: before or after its text, or woven into it."""
-    style = _PADDING_STYLES[random.integers(len(_PADDING_STYLES))]
-    filler_first = random.random() < 0.5
-    filler = np.concatenate([other.words[: other.text_words] for other in padding])
-    if style == "shuffled":
-        filler = random.permutation(filler)
-    filler = filler[: random.integers(*_PADDING_WORDS)]
-    own = message.words[: message.text_words]
-    parts = (filler, own) if filler_first else (own, filler)
-    if style == "woven":
-        text = _woven(parts, turns=len(filler) // int(random.integers(*_WOVEN_RUN_WORDS)))
-    else:
-        text = np.concatenate(parts)
-    # Grams come from the start of the text, so filler in front pushes the message's own out.
-    own_grams = message.keys[:0] if filler_first else message.field(Field.TEXT_GRAMS)
-    filler_grams = padding[0].field(Field.TEXT_GRAMS)[: max(0, _TEXT_GRAMS_KEPT - len(own_grams))]
-    not_text = message.field(Field.ROUTE, Field.HEADER_GRAMS)
-    keys = hashing.distinct(np.concatenate((text, hashing.pairs(text), not_text, own_grams, filler_grams)))
-    return message._replace(
-        keys=keys, bounds=keys.searchsorted(_FIELD_STARTS), words=text, text_words=len(text)
-    )
-
-
-def _woven(parts: Sequence[Keys], turns: int) -> Keys:
-    """The parts take turns, each giving an equal run of its words."""
-    turn_of_word = np.concatenate([np.arange(len(part)) * turns // max(1, len(part)) for part in parts])
-    return np.concatenate(parts)[turn_of_word.argsort(kind="stable")]

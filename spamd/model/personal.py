@@ -5,30 +5,40 @@ new weight replaces an old one.
 """
 
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
-from spamd.evidence.hashing import HASH_BITS
+from spamd.evidence.hashing import Keys
 from spamd.model import votes
 from spamd.model.counts import Floats
 from spamd.model.tables import HAM, SPAM, Tables
 
 EVERYONE = 0
 
-_MOST_RARITY = 3.0
+_USER_BIT = 1 << 31  # keeps users' numbers apart from EVERYONE and other small numbers
+_TAG_SHIFT = 16  # a slot keeps the upper half of its user's number
+_MOST_RARITY = 3.0  # that of a token which one message in twenty has
 _MOST_CHANGE = 40.0
 _LEAST_LENGTH = 0.2
 # "This newsletter" mostly means who sent it.
-_EMPHASIS = np.ones(len(Field))
+_EMPHASIS = np.ones(Field.FORM + 1)
 _EMPHASIS[[Field.SENDER, Field.ROUTE, Field.FORM]] = 1.5, 0.5, 0.25
+
+
+class _View(NamedTuple):
+    """A message's tokens in one user's layer."""
+
+    places: Keys
+    weights: Floats
+    values: Floats  # how much each token counts
 
 
 def user_key(name: str) -> int:
     digest = hashlib.blake2s(name.encode(errors="replace"), digest_size=4).digest()
-    return int.from_bytes(digest) | 1 << 31 if name else EVERYONE
+    return int.from_bytes(digest) | _USER_BIT if name else EVERYONE
 
 
 def register(tables: Tables, user: int) -> None:
@@ -40,29 +50,28 @@ def is_known(tables: Tables, user: int) -> bool:
 
 
 def shift(tables: Tables, user: int, message: Features) -> float:
-    _, weights, values = _view(tables, user, message)
-    return float(weights @ values)
+    """What this user's layer adds to the shared log-odds."""
+    view = _view(tables, user, message)
+    return float(view.weights @ view.values)
 
 
 def adjust(tables: Tables, user: int, message: Features, change: float) -> None:
     """The smallest update that moves this message's log-odds by `change`."""
-    where, weights, values = _view(tables, user, message)
+    places, weights, values = _view(tables, user, message)
     length = max(values @ values, _LEAST_LENGTH)  # a message of common tokens alone teaches little
-    tables.personal_weights[where] = weights + values * np.clip(change, -_MOST_CHANGE, _MOST_CHANGE) / length
-    tables.personal_users[where] = user >> 16
+    tables.personal_weights[places] = weights + values * np.clip(change, -_MOST_CHANGE, _MOST_CHANGE) / length
+    tables.personal_users[places] = user >> _TAG_SHIFT
 
 
-def _view(tables: Tables, user: int, message: Features) -> tuple[NDArray[np.uint32], Floats, Floats]:
+def _view(tables: Tables, user: int, message: Features) -> _View:
     keys = message.field(Field.PAIRS, Field.FORM)
-    where = (keys ^ np.uint32(user)) & np.uint32(len(tables.personal_users) - 1)
-    own = tables.personal_users.take(where) == user >> 16
+    places = (keys ^ np.uint32(user)) & np.uint32(len(tables.personal_users) - 1)
+    is_own = tables.personal_users.take(places) == user >> _TAG_SHIFT
+    weights = tables.personal_weights.take(places).astype(np.float64) * is_own
+    # Tokens that most mail has would carry the lesson over to unrelated mail, so rare ones count most.
     rows = votes.lookup(tables, keys)
-    # Tokens that most mail has would carry the lesson over to unrelated mail.
-    rarity = np.log((tables.messages.sum() + 2) / (rows[:, HAM] + rows[:, SPAM] + 1))
-    values = np.clip(rarity, 0, _MOST_RARITY) ** 2 / _MOST_RARITY**2
-    scale = _EMPHASIS / np.sqrt(np.diff(message.bounds) + 1)
-    return (
-        where,
-        tables.personal_weights.take(where).astype(np.float64) * own,
-        values * scale.take(keys >> HASH_BITS),
-    )
+    rarity = np.log((sum(tables.messages.tolist()) + 2) / (rows[:, HAM] + rows[:, SPAM] + 1))
+    by_rarity = (np.minimum(rarity, _MOST_RARITY) / _MOST_RARITY) ** 2
+    sizes = message.bounds[1 : len(_EMPHASIS) + 1] - message.bounds[: len(_EMPHASIS)]
+    by_field = _EMPHASIS / np.sqrt(sizes + 1)
+    return _View(places, weights, by_rarity * by_field.repeat(sizes))

@@ -1,63 +1,93 @@
-"""Makes a correction stick to its message and to near copies, and to nothing else.
+"""Finds a lesson again from a near copy of its message.
 
-A pin holds the smallest hashes of a text's words and word pairs. Two such sketches estimate how
-much of their texts is the same.
+A pin holds a sketch: the smallest hashes of a text's words and word pairs. Two sketches estimate how
+much of their texts is the same. The oldest pin makes way for the newest.
 """
 
+from collections import Counter
+from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_MASK, Keys
-from spamd.model.personal import EVERYONE
-from spamd.model.tables import SKETCH, Tables
 
-_FEWEST_KEYS = 8
-_ALIKE_FROM_SAME_SENDER = 0.5
-_ALIKE_FROM_ANYONE = 0.7
+SKETCH = 32
+_FEWEST_KEYS = 8  # a shorter text is sketched together with its headers
+_LEAST_OVERLAP = 8  # one in so many of a sketch's hashes must lead to a pin before it is compared
 
 
-def add(tables: Tables, user: int, message: Features, spam: bool) -> None:
-    sketch = _sketch(message)
-    order = int(tables.pins_made[0]) + 1
-    place = order % len(tables.pins)
-    tables.pins[place] = np.pad(sketch, (0, SKETCH - len(sketch))), user, message.sender, spam, order
-    tables.pin_index[_places(tables, user, sketch)] = place
-    tables.pins_made += 1
+class Pin(NamedTuple):
+    user: int
+    sender: int
+    proven: int
+    spam: bool
+    narrow: bool = False  # it holds for its own message, and not for near copies
 
 
-def find(tables: Tables, user: int, message: Features) -> bool | None:
-    """The label of this user's latest correction of a near copy, if there is one."""
-    if not tables.pins_made[0]:
-        return None
-    sketch = _sketch(message)
-    candidates = tables.pin_index.take(_places(tables, user, sketch)).tolist()
-    pins = [tables.pins[place] for place in set(candidates) if candidates.count(place) > len(sketch) // 8]
-    for pin in sorted(pins, key=lambda pin: -int(pin["order"])):
-        if not pin["order"] or pin["user"] != user:
-            continue
-        ours, theirs = set(sketch.tolist()), set(pin["sketch"].tolist()) - {0}
-        sample = set(sorted(ours | theirs)[:SKETCH])
-        alike = len(sample & ours & theirs) / max(1, len(sample))
-        if pin["sender"] == message.sender and alike >= _ALIKE_FROM_SAME_SENDER:
-            return bool(pin["spam"])
-        if pin["spam"] and alike >= _ALIKE_FROM_ANYONE:  # never ham: phishing copies wanted mail
-            return True
-    return None
+class Match(NamedTuple):
+    pin: Pin
+    likeness: float  # the share of the two texts' words and pairs that both have
+    is_same: bool  # it has all the same tokens
 
 
-def verdict(tables: Tables, user: int, message: Features) -> bool | None:
-    """A user's own corrections come before the operator's."""
-    own = find(tables, user, message) if user != EVERYONE else None
-    return find(tables, EVERYONE, message) if own is None else own
+PIN = np.dtype(
+    [
+        ("sketch", "<u4", SKETCH),
+        ("order", "<u4"),
+        ("digest", "<u4"),
+        *((name, "<u4") for name in Pin._fields),
+    ]
+)
 
 
-def _sketch(message: Features) -> Keys:
+class Pins:
+    """Pins stand on shelves, and a search looks at one shelf. A user's shelf has that user's number."""
+
+    def __init__(self, pins: NDArray[Any], index: NDArray[np.uint16], made: NDArray[np.int64]) -> None:
+        self._pins, self._index, self._made = pins, index, made
+
+    def __bool__(self) -> bool:
+        return bool(self._made.item())
+
+    def add(self, message: Features, pin: Pin, shelves: list[int]) -> None:
+        hashes, order = sketch(message), self._made.item() + 1
+        place = order % len(self._pins)
+        self._pins[place] = np.pad(hashes, (0, SKETCH - len(hashes))), order, _digest(message), *pin
+        for shelf in shelves:
+            self._index[self._places(shelf, hashes)] = place
+        self._made += 1
+
+    def near(self, message: Features, hashes: Keys, shelf: int) -> list[Match]:
+        """Latest first. Shelves share one index, so a pin of another shelf turns up now and then."""
+        leads = Counter(self._index.take(self._places(shelf, hashes)).tolist())
+        records = [self._pins.item(place) for place, hits in leads.items() if hits > len(hashes) // _LEAST_OVERLAP]
+        return [
+            Match(Pin(*fields), _likeness(hashes, theirs), digest == _digest(message))
+            for theirs, order, digest, *fields in sorted(records, key=lambda record: -record[1])
+            if order
+        ]
+
+    def _places(self, shelf: int, hashes: Keys) -> Keys:
+        return (hashes ^ np.uint32(shelf)) & np.uint32(len(self._index) - 1)
+
+
+def sketch(message: Features) -> Keys:
     text = message.field(Field.PAIRS, Field.WORDS)
     hashes = (text if len(text) >= _FEWEST_KEYS else message.keys) & HASH_MASK
     hashes.sort()
     return hashes[:SKETCH]
 
 
-def _places(tables: Tables, user: int, sketch: Keys) -> Keys:
-    return (sketch ^ np.uint32(user)) & np.uint32(len(tables.pin_index) - 1)
+def _likeness(one: Keys, other: Keys) -> float:
+    """The smallest hashes of both together are a fair sample of the two texts."""
+    ours, theirs = set(one.tolist()), set(other.tolist()) - {0}
+    sample = set(sorted(ours | theirs)[:SKETCH])
+    return len(sample & ours & theirs) / max(1, len(sample))
+
+
+def _digest(message: Features) -> int:
+    """Of the text and the sender, which are the same in every copy of a message."""
+    return int(np.bitwise_xor.reduce(message.field(Field.PAIRS, Field.WORDS))) ^ message.sender

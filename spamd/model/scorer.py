@@ -6,28 +6,35 @@ from typing import NamedTuple
 
 from spamd.evidence import signs
 from spamd.evidence.features import Features
-from spamd.model import personal, pins
-from spamd.model.scoring import Breakdown, Calibrated, Textbook
+from spamd.model import corrections, personal, proven, sign_weights
+from spamd.model.lessons import MINIMUM_OF_EACH
+from spamd.model.scoring import PERSONAL, Breakdown, Calibrated, Textbook
 from spamd.model.tables import Tables
-from spamd.model.trainer import MINIMUM_OF_EACH
+from spamd.model.weighing import Weighing
+
+_NO_GROUNDS = -1e-9  # just below an even chance
 
 
 class Assessment(NamedTuple):
     """What the model makes of one message for one user. Policy turns it into an action."""
 
     log_odds: float  # for this user; even an untrained model gives them, for ranking
-    shared_log_odds: float  # without this user's personal layer
+    # Safe to refuse mail on: without what the personal layer, signs or anybody's correction have added.
+    shared_log_odds: float
     trained: bool
     pinned: bool | None = None  # whether a correction of a near copy said spam, if there was one
     signs_log_odds: float = -math.inf  # from its signs alone, which need no training
+    personal_shift: float = 0.0  # the part of log_odds that is this user's own
+    weighing: Weighing | None = None  # the rest; it saves `breakdown` the work of scoring again
 
 
 class Scorer:
     def __init__(self, tables: Tables, *, kind: str, alpha: float, tfidf: bool) -> None:
         self.tables = tables
+        self._is_calibrated = kind == "calibrated"
         self._model = (
             Calibrated(tables)
-            if kind == "calibrated"
+            if self._is_calibrated
             else Textbook(tables, bernoulli=kind == "bernoulli", alpha=alpha, tfidf=tfidf)
         )
 
@@ -41,20 +48,43 @@ class Scorer:
         if not jobs:
             return []
         trained = min(self.tables.messages.tolist()) >= MINIMUM_OF_EACH
-        shared_scores = self._model.log_odds([features for features, _ in jobs])
-        return [
-            {user: self._for_user(user, features, shared, trained) for user in users}
-            for (features, users), shared in zip(jobs, shared_scores, strict=True)
-        ]
-
-    def breakdown(self, features: Features, user: int) -> Breakdown:
-        """Its shares add up to the user's log-odds."""
-        found = self._model.breakdown(features)
-        if shift := self._model.personal_shift(user, features):
-            found.shares["personal model"] = shift
+        weighings = self._model.weigh([features for features, _ in jobs])
+        found = []
+        for (features, users), weighing in zip(jobs, weighings, strict=True):
+            grounds = self._grounds_to_refuse(features, weighing)
+            by_signs = signs.BASELINE + sign_weights.priors(features.signs)
+            by_user = {}
+            for user in users:
+                shift = self._personal_shift(user, features, weighing)
+                pinned = corrections.verdict(self.tables, user, features) if self._is_calibrated else None
+                by_user[user] = Assessment(
+                    weighing.log_odds + shift, grounds, trained, pinned, by_signs, shift, weighing
+                )
+            found.append(by_user)
         return found
 
-    def _for_user(self, user: int, features: Features, shared: float, trained: bool) -> Assessment:
-        pinned = pins.verdict(self.tables, user, features) if isinstance(self._model, Calibrated) else None
-        log_odds = shared + self._model.personal_shift(user, features)
-        return Assessment(log_odds, shared, trained, pinned, signs.day_one_log_odds(features.signs))
+    def breakdown(self, features: Features, user: int, weighing: Weighing | None = None) -> Breakdown:
+        """Its shares add up to the user's log-odds. `weighing` is that of their assessment, if at hand."""
+        weighing = weighing or self._model.weigh([features])[0]
+        found = self._model.breakdown(features, weighing)
+        if shift := self._personal_shift(user, features, weighing):
+            found.shares[PERSONAL] = shift
+        return found
+
+    def _grounds_to_refuse(self, features: Features, weighing: Weighing) -> float:
+        without_signs = weighing.log_odds - max(0.0, weighing.signs)
+        if weighing.unfamiliar > 0:  # the signs have lifted it in another way
+            without_signs -= weighing.unfamiliar
+        if without_signs >= 0 and corrections.was_reported(self.tables, features):
+            return _NO_GROUNDS
+        return without_signs
+
+    def _personal_shift(self, user: int, features: Features, weighing: Weighing) -> float:
+        if user == personal.EVERYONE or not self._is_calibrated:
+            return 0.0
+        shift = personal.shift(self.tables, user, features)
+        room = weighing.ceiling - weighing.log_odds
+        # What the user junked may have been forgeries of this sender.
+        if shift > room and not proven.is_unwanted_by(self.tables, user, features):
+            return room
+        return shift

@@ -5,203 +5,306 @@ refit later derives tables that depend on nothing but the lessons that stand.
 """
 
 import math
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
-from spamd.evidence.features import Features, padded
-from spamd.model import calibration, personal, pins, votes
-from spamd.model import tables as column
+from spamd.evidence.features import Features
+from spamd.model import calibration, clues, ordering, personalising, proven, updates, votes
 from spamd.model.calibration import Calibrator
-from spamd.model.lessons import OPERATOR, Allowances, Authority, Lesson, TaughtMessage
+from spamd.model.counts import Floats
+from spamd.model.lessons import MINIMUM_OF_EACH as MINIMUM_OF_EACH
+from spamd.model.lessons import OPERATOR, Authority, Lesson, Studied, TaughtMessage
 from spamd.model.odds import sigmoid
+from spamd.model.padding import Padder
+from spamd.model.reach import Reach, Ruling
+from spamd.model.restraint import Restraint
 from spamd.model.tables import Tables
+from spamd.model.weighing import Weighing, weigh
 
-MINIMUM_OF_EACH = 10
-
-Studied = tuple[TaughtMessage, Features]
 Loader = Callable[[Sequence[TaughtMessage]], Iterable[Studied]]
 
 _BATCH = 32
-_CALIBRATE_AFTER = 5
+_BATCH_SHARE = 16  # a batch is scored before any of it is learned, so it is at most this part of the known
+_OPENING = 300  # messages that a refit counts in advance
+_CALIBRATE_AFTER = 5  # of each label
+_MOST_UNCALIBRATED = 200
 _REFIT_AT = 0.25  # changes since the last refit, as a share of all messages
-_PERSONAL_LESSONS = 500
-_PERSONAL_MARGIN = 3.0
-_MAY_BE_A_SLIP = 4.0  # log-odds against a correction
-_PIN_MARGIN = 8.0
-_WORTH_A_LOOK = 0.9
+_BULK, _BULK_SHARE = 20, 0.002  # lessons at once, and as a share of all messages
+_MOST_CORRECTIONS = 0.1  # as a share of the lessons that calibration sees
+_BELIEVED = 0.5
+_LEAST_TRUST_IN_CORRECTION, _LEAST_TRUST_IF_SECONDED = 0.25, 0.5
+_PARTS = 8  # a doubted lesson counts in eighths, which floats add up exactly
+
+
+class Progress(msgspec.Struct):
+    """What a trainer must remember besides its arrays."""
+
+    changes: int = 0  # since the refit
+    tainted: bool = False  # the tables hold traces of something that was forgotten
+    lopsided: bool = False  # they took lessons in bulk, which come sorted by label
+    latest_seq: int = 0
+    corrections: int = 0
+    uncalibrated: int = 0
+    held: set[int] = set()  # messages whose lessons hold only for their own users
+    doubts: dict[int, float] = {}  # the chance that a message's label is wrong, where it is above a half
+
+
+class _Case(NamedTuple):
+    taught: TaughtMessage
+    features: Features
+    row: Floats  # its clues
+    weighing: Weighing
+
+
+class _Taken(NamedTuple):
+    case: _Case
+    spam: bool
+    trust: float  # the chance that the label is right
 
 
 class Trainer:
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
-        if not tables.calibration.any():
-            tables.calibration[:] = Calibrator.start()
-        self.calibrator = Calibrator()
-        self.allowances = Allowances()
-        self.counted: dict[int, bool] = {}  # each message in the counts, and whether as spam
-        self.doubts: dict[int, float] = {}  # for a message, the chance that its label is wrong
-        self.changes = 0
-        self.tainted = False  # holds traces of something that was forgotten
-        self._uncalibrated = 0
-        self._padding: deque[Features] = deque(maxlen=64)
-        self._random = np.random.default_rng(0)
+        self._start()
+
+    def _start(self) -> None:
+        if not self.tables.calibration.any():
+            calibration.start(self.tables)
+        self.calibrator, self.reach, self.progress = Calibrator(), Reach(), Progress()
+        self.counted: dict[int, float] = {}  # how much of each message is in the counts; negative for ham
+        self._padder = Padder()
+        self._untaught: dict[int, float] = {}  # of a corrected message: its log-odds before it was learned
+
+    @property
+    def changes(self) -> int:
+        return self.progress.changes
+
+    @property
+    def tainted(self) -> bool:
+        return self.progress.tainted
 
     @property
     def refit_due(self) -> bool:
-        return self.tainted or self.changes > max(2 * MINIMUM_OF_EACH, _REFIT_AT * len(self.counted))
+        enough = max(2 * MINIMUM_OF_EACH, _REFIT_AT * len(self.counted))
+        return self.progress.tainted or self.progress.lopsided or self.progress.changes > enough
 
     def learn(self, studied: Iterable[Studied]) -> None:
         """Bring the tables in line with lessons that are new or have changed."""
+        progress, latest_seq, in_bulk = self.progress, self.progress.latest_seq, 0
         for batch in self._batches(studied):
+            new = [
+                (lesson, taught.message, features)
+                for taught, features in batch
+                for lesson in taught.lessons
+                if lesson.seq > progress.latest_seq
+            ]
+            self._enrol([lesson for lesson, _, _ in new])
             self._learn_shared(batch)
-            self.changes += len(batch)
-            for taught, features in batch:
-                for lesson in taught.lessons:
-                    if _is_personal(lesson):
-                        self._learn_personal(lesson, features)
-        if self._uncalibrated > min(50, len(self.counted) // 20):
-            self._calibrate(steps=3)
+            self._learn_personal([each for each in new if ordering.is_personal(each[0])])
+            progress.changes += len(batch)
+            latest_seq = max([latest_seq, *(lesson.seq for lesson, _, _ in new)])
+            in_bulk += sum(lesson.owner == OPERATOR and lesson.authority.is_deliberate for lesson, _, _ in new)
+        progress.latest_seq = latest_seq
+        progress.lopsided |= in_bulk >= max(_BULK, _BULK_SHARE * len(self.counted))
+        self._untaught.clear()
+        if progress.uncalibrated > min(_MOST_UNCALIBRATED, len(self.counted) // 15):
+            self._calibrate(steps=1)
 
     def refit(self, taught_messages: Sequence[TaughtMessage], load: Loader) -> None:
         """Fill empty tables. Neither the order of the messages nor their history matters."""
-        # The operator's word comes first, so that users' lessons can be weighed against it.
-        trusted = [
-            taught.by(lesson)
-            for taught in taught_messages
-            for lesson in taught.lessons
-            if lesson.owner == OPERATOR
-        ]
-        others = [taught for taught in taught_messages if taught.lessons[0].owner != OPERATOR]
-        for batch in self._batches(load(_spread(trusted) + _spread(others))):
+        self._refit_shared(taught_messages, load)
+        if barred := self.reach.misleading_founders():  # start again, without their head start
+            self.tables.buffer[:] = 0
+            self._start()
+            self.reach.record.barred = barred
+            self._refit_shared(taught_messages, load)
+        for batch in self._batches(load(ordering.personal(taught_messages))):
+            self._learn_personal([(taught.lessons[0], taught.message, features) for taught, features in batch])
+        self._untaught.clear()
+
+    def _enrol(self, lessons: list[Lesson]) -> None:
+        """A second user ends the first one's right to speak for the site, and only a refit undoes that."""
+        speakers = [owner for owner in islice(self.reach.record.standings, 2) if self.reach.speaks_for_site(owner)]
+        self.reach.enrol(lessons)
+        self.progress.lopsided |= not all(map(self.reach.speaks_for_site, speakers))
+
+    def _refit_shared(self, taught_messages: Sequence[TaughtMessage], load: Loader) -> None:
+        lessons = [lesson for taught in taught_messages for lesson in taught.lessons]
+        self.reach.enrol(lessons)
+        operators, users = ordering.operators(taught_messages), ordering.users(taught_messages, self.reach)
+        self._learn_from_scratch(load(operators))
+        if operators and users:
+            self._calibrate(steps=10)
+        self._learn_from_scratch(load(users))
+        self._calibrate(steps=10)
+        # What looked wrong or stood alone at first gets a second look, now that everything else is known.
+        self.progress.latest_seq = max((lesson.seq for lesson in lessons), default=0)
+        open_cases = self.progress.held | self.progress.doubts.keys()
+        again = [taught for taught in operators + users if taught.message in open_cases]
+        for batch in self._batches(load(again)):
+            self._take_out(batch)
             self._learn_shared(batch)
-            if others and self._uncalibrated > len(self.counted) // 4:  # allowances need probabilities
-                self._calibrate(steps=3)
-        self._calibrate(steps=20)
-        chosen = _personal_lessons(taught_messages)
-        for taught, features in load(chosen):
-            self._learn_personal(taught.lessons[0], features)
+
+    def _learn_from_scratch(self, studied: Iterable[Studied]) -> None:
+        """The opening is counted in advance, so that each of its messages is scored against all the others."""
+        studied = iter(studied)
+        opening = [] if self.counted else list(islice(studied, _OPENING))
+        in_advance = {
+            taught.message: (features, taught.lessons[0].spam)
+            for taught, features in opening
+            if self.reach.speaks_for_site(taught.lessons[0].owner)
+            and taught.lessons[0].authority != Authority.ECHO
+        }
+        for features, spam in in_advance.values():
+            updates.count(self.tables, [features], spam, [1])
+        for batch in self._batches(chain(opening, studied)):
+            for taught, _ in batch:
+                if counted := in_advance.pop(taught.message, None):
+                    features, spam = counted
+                    updates.count(self.tables, [features], spam, [-1])
+            self._learn_shared(batch)
+            if self.progress.uncalibrated > max(8, len(self.counted) // 3):
+                self._calibrate(steps=2)
 
     def _batches(self, studied: Iterable[Studied]) -> Iterator[list[Studied]]:
-        """A batch is scored before any of it is learned, so it stays small beside what is known."""
-        batch = []
-        for item in studied:
-            batch.append(item)
-            if len(batch) >= min(_BATCH, len(self.counted) // 16):
-                yield batch
-                batch = []
-        if batch:
+        studied = iter(studied)
+        while batch := list(islice(studied, max(1, min(_BATCH, len(self.counted) // _BATCH_SHARE)))):
             yield batch
 
     def _learn_shared(self, batch: list[Studied]) -> None:
-        tables = self.tables
-        rows = votes.gather(tables, [features for _, features in batch])
-        scores = calibration.log_odds(tables.calibration, rows).tolist()
-        margins = (rows[:, column.TEXT_MARGIN] + rows[:, column.OTHER_MARGIN]).tolist()
-        calibrating = tables.messages.min() >= _CALIBRATE_AFTER
+        messages = [features for _, features in batch]
+        rows = votes.gather(self.tables, messages)
+        weighings = weigh(self.tables, messages, rows)
+        taken = []
+        for (taught, features), row, weighing in zip(batch, rows, weighings, strict=True):
+            self.reach.hear(taught, features)
+            if found := self._consider(_Case(taught, features, row, weighing)):
+                taken.append(found)
+        self._practise_padding(taken)
+        self._take_out([(each.case.taught, each.case.features) for each in taken])  # if it was relabelled
+        self._put_in(taken)
+
+    def _consider(self, case: _Case) -> _Taken | None:
+        """The strongest lesson that the shared model takes, if that changes anything."""
+        message, progress = case.taught.message, self.progress
+        counted = self.counted.get(message)
+        for lesson in case.taught.lessons:
+            if counted is not None and lesson.spam == (counted > 0):
+                return None
+            is_new = lesson.seq > progress.latest_seq
+            if lesson.authority == Authority.CORRECTION:
+                self._untaught.setdefault(message, case.weighing.log_odds)
+                progress.corrections += is_new
+            learned = self.tables.messages.tolist()
+            ruling = self.reach.rule(lesson, case.features, case.weighing.log_odds, learned, is_new=is_new)
+            if is_new and counted is None and message not in progress.held:
+                self._sample(case, lesson, ruling)
+            trust = self._trust(case, lesson, ruling)
+            if lesson is case.taught.lessons[0]:
+                progress.doubts.pop(message, None)
+                if trust < _BELIEVED:
+                    progress.doubts[message] = 1 - trust
+            if ruling != Ruling.HELD:
+                progress.held.discard(message)
+                return _Taken(case, lesson.spam, trust)
+            progress.held.add(message)
+        return None
+
+    def _sample(self, case: _Case, lesson: Lesson, ruling: Ruling) -> None:
+        """Held lessons are samples too. Without them, calibration would never see the model's mistakes."""
+        if self.tables.believed.min() < _CALIBRATE_AFTER or not self._is_typical(lesson):
+            return
+        if ruling == Ruling.HELD:
+            standing = self.reach.standing(lesson.owner, lesson.spam)
+            if standing.is_out_of_step or lesson.authority == Authority.ECHO:
+                return
+        self.calibrator.record(int(lesson.spam), case.row, case.features.signs)
+        self.progress.uncalibrated += 1
+
+    def _is_typical(self, lesson: Lesson) -> bool:
+        """Corrections are mistakes by selection, so they are a fair sample only among much other mail."""
+        if lesson.authority != Authority.CORRECTION:
+            return True
+        samples = self.calibrator.seen[[calibration.HAM, calibration.SPAM]].sum()
+        return bool(self.progress.corrections <= _MOST_CORRECTIONS * samples)
+
+    def _trust(self, case: _Case, lesson: Lesson, ruling: Ruling) -> float:
+        """The chance that the label is right, given the score and how often labels are wrong here."""
+        # Where corrections are all there is, the model is the likelier one to be wrong.
+        if self.tables.believed.min() < _CALIBRATE_AFTER or not self._is_typical(lesson):
+            return 1.0
+        weighing, restraint = case.weighing, Restraint.of(self.tables)
+        # Mislabelled ham looks much like padded spam, so padding is no witness here.
+        log_odds = min(weighing.plain + weighing.unfamiliar, weighing.ceiling)
+        among_lessons = log_odds * restraint.caution - restraint.shift
+        with_label = among_lessons + self.calibrator.flips.evidence(lesson.spam)
+        trust = sigmoid(with_label if lesson.spam else -with_label)
+        if lesson.authority != Authority.CORRECTION:
+            return trust
+        return max(trust, _LEAST_TRUST_IF_SECONDED if ruling == Ruling.SECONDED else _LEAST_TRUST_IN_CORRECTION)
+
+    def _practise_padding(self, taken: list[_Taken]) -> None:
+        sure = [each for each in taken if each.trust > 0.9]
+        if self.tables.believed.min() >= _CALIBRATE_AFTER and (
+            copies := self._padder.copies([each.case.features for each in sure if each.spam])
+        ):
+            for row in votes.gather(self.tables, copies):
+                self.calibrator.record(calibration.PADDED_SPAM, row)
+        self._padder.remember([each.case.features for each in sure if not each.spam])
+
+    def _put_in(self, taken: list[_Taken]) -> None:
         prior = self._prior()
-        added: tuple[list[Features], list[Features]] = [], []
-        to_weigh, sampled_spam = [], []
-        for (taught, features), row, score, margin in zip(batch, rows, scores, margins, strict=True):
-            before = self.counted.get(taught.message)
-            spam = self._shared_label(taught, before, score)
-            if spam is None or spam == before:
-                continue
-            is_correction = taught.lessons[0].authority == Authority.CORRECTION
-            typical = self.calibrator.is_typical(is_correction=is_correction)
-            # Where corrections are all there is, the model is the likelier one to be wrong.
-            doubtful = is_correction and typical and (-score if spam else score) > _MAY_BE_A_SLIP
-            if before is not None:
-                votes.count(tables, [features], before, -1)
-            elif calibrating and typical:
-                self.calibrator.record(int(spam), row)
-                self._uncalibrated += 1
-                sampled_spam += [features] * spam
-            self.counted[taught.message] = spam
-            self.doubts.pop(taught.message, None)
-            if calibrating and (wrong := sigmoid(-score if spam else score)) > _WORTH_A_LOOK:
-                self.doubts[taught.message] = wrong
-            added[spam].append(features)
-            if votes.error(prior + margin, spam):
-                to_weigh.append((features, spam, doubtful))
-        self._record_padded(sampled_spam)
-        for features, spam, doubtful in to_weigh:
-            votes.adjust_weights(tables, features, spam, prior, gently=doubtful)
-        votes.count(tables, added[False], False, +1)
-        votes.count(tables, added[True], True, +1)
-        self._padding.extend(added[False])
+        for case, spam, trust in taken:
+            margin = case.row.item(clues.TEXT_MARGIN) + case.row.item(clues.OTHER_MARGIN)
+            if updates.error(prior + margin, spam, trust):
+                updates.adjust_weights(self.tables, case.features, spam, trust, prior)
+        for spam in (False, True):
+            group = [each for each in taken if each.spam == spam]
+            messages, amounts = [each.case.features for each in group], [_amount(each.trust) for each in group]
+            updates.count(self.tables, messages, spam, amounts)
+            updates.count_words(self.tables, messages, spam, +1)
+            for each, amount in zip(group, amounts, strict=True):
+                self.counted[each.case.taught.message] = amount if spam else -amount
+                if amount == 1:
+                    proven.record(self.tables, each.case.features, spam)
+
+    def _take_out(self, batch: list[Studied]) -> None:
+        for taught, features in batch:
+            if counted := self.counted.pop(taught.message, None):
+                spam, amount = counted > 0, abs(counted)
+                updates.count(self.tables, [features], spam, [-amount])
+                updates.count_words(self.tables, [features], spam, -1)
+                if amount == 1:
+                    proven.record(self.tables, features, spam, -1)
 
     def _prior(self) -> float:
         """Keeps common tokens from soaking up a lopsided class ratio. That of corrections means nothing."""
-        ham, spam = (self.tables.messages + 1).tolist()
-        return math.log(spam / ham) * max(0.0, 1 - self.calibrator.corrections / (ham + spam))
-
-    def _shared_label(self, taught: TaughtMessage, before: bool | None, score: float) -> bool | None:
-        trained = self.tables.messages.min() >= MINIMUM_OF_EACH
-        for lesson in taught.lessons:
-            surprise = sigmoid(-score if lesson.spam else score) if trained else 0.0
-            if lesson.spam == before or self.allowances.admit(lesson, surprise, len(self.counted)):
-                return lesson.spam
-        return None
-
-    def _record_padded(self, spam: list[Features]) -> None:
-        copies = []
-        for features in spam if self._padding else ():
-            if self._random.random() < calibration.PADDED_SHARE:
-                ham = [self._padding[index] for index in self._random.integers(len(self._padding), size=8)]
-                copies.append(padded(features, ham, self._random))
-        for row in votes.gather(self.tables, copies) if copies else ():
-            self.calibrator.record(calibration.PADDED, row)
+        ham, spam = (self.tables.believed + 1).tolist()
+        return math.log(spam / ham) * max(0.0, 1 - self.progress.corrections / (ham + spam))
 
     def _calibrate(self, steps: int) -> None:
-        self.tables.calibration[:] = self.calibrator.fit(self.tables.calibration, steps)
-        self._uncalibrated = 0
+        self.calibrator.fit(self.tables, steps)
+        self.progress.uncalibrated = 0
 
-    def _learn_personal(self, lesson: Lesson, features: Features) -> None:
-        tables, user, sign = self.tables, personal.user_key(lesson.owner), 1 if lesson.spam else -1
-        score = float(calibration.log_odds(tables.calibration, votes.gather(tables, [features]))[0])
-        if lesson.owner != OPERATOR:
-            personal.register(tables, user)
-            shift = personal.shift(tables, user, features)
-            # A correction always leaves a mark, because others may pull the shared model away later.
-            doubt = (
-                -sign * (score + shift),
-                -sign * shift if lesson.authority == Authority.CORRECTION else -math.inf,
-            )
-            if max(doubt) > -_PERSONAL_MARGIN:
-                personal.adjust(tables, user, features, sign * (2 * _PERSONAL_MARGIN + max(doubt)))
-        if not lesson.authority.is_deliberate:
+    def _learn_personal(self, lessons: list[tuple[Lesson, int, Features]]) -> None:
+        if not lessons:
             return
-        overruled = pins.verdict(tables, user, features) not in (None, lesson.spam)
-        if overruled or (lesson.authority == Authority.CORRECTION and sign * score < _PIN_MARGIN):
-            site_wide = self.allowances.speaks_for_site(lesson.owner)
-            pins.add(tables, personal.EVERYONE if site_wide else user, features, lesson.spam)
+        messages = [features for _, _, features in lessons]
+        weighings = weigh(self.tables, messages, votes.gather(self.tables, messages))
+        for (lesson, message, features), weighing in zip(lessons, weighings, strict=True):
+            personalising.learn(
+                self.tables,
+                lesson,
+                features,
+                shared=weighing.log_odds,
+                untaught=self._untaught.get(message, weighing.log_odds),
+                site_wide=self.reach.speaks_for_site(lesson.owner),
+            )
 
 
-def _is_personal(lesson: Lesson) -> bool:
-    return lesson.authority == Authority.CORRECTION or (
-        lesson.owner != OPERATOR and lesson.authority != Authority.ECHO
-    )
-
-
-def _spread(taught_messages: list[TaughtMessage]) -> list[TaughtMessage]:
-    """Each owner's ham and spam, shuffled by identity, at even intervals through the whole."""
-    groups = defaultdict(list)
-    for taught in sorted(taught_messages, key=lambda taught: taught.identity):
-        groups[taught.lessons[0][:2]].append(taught)
-    ordered = [taught for group in groups.values() for taught in group]
-    places = [(np.arange(len(group)) + 0.5) / len(group) for group in groups.values()]
-    return [ordered[index] for index in np.concatenate([[], *places]).argsort(kind="stable")]
-
-
-def _personal_lessons(taught_messages: Sequence[TaughtMessage]) -> list[TaughtMessage]:
-    """Each owner's strongest and latest lessons, one to a message, weakest first."""
-    by_owner = defaultdict(list)
-    for taught in taught_messages:
-        for lesson in filter(_is_personal, taught.lessons):
-            by_owner[lesson.owner].append(taught.by(lesson))
-    chosen = []
-    for own in by_owner.values():
-        chosen += sorted(own, key=lambda taught: taught.lessons[0].rank)[-_PERSONAL_LESSONS:]
-    return sorted(chosen, key=lambda taught: taught.lessons[0].rank)
+def _amount(trust: float) -> float:
+    """A doubted lesson still counts a little, so that many of a kind come to be believed."""
+    return 1.0 if trust >= _BELIEVED else max(1, round(trust * _PARTS)) / _PARTS

@@ -1,7 +1,7 @@
-"""What the tables say about messages: a Naive Bayes vote per field, and the token weights' margins."""
+"""Reduces messages to rows of clues, by what the tables say of their tokens."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,26 +10,60 @@ from spamd.evidence import hashing
 from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import Keys
-from spamd.model import tables as column
+from spamd.model import clues, sign_weights
 from spamd.model.counts import Floats
-from spamd.model.odds import sigmoid
-from spamd.model.tables import GRADIENTS, HAM, SPAM, WEIGHT, Tables
+from spamd.model.tables import HAM, SPAM, WEIGHT, Tables
 
 Rows = NDArray[np.float32]
 
-IS_TEXT = np.isin(np.arange(len(Field)), [Field.PAIRS, Field.WORDS, Field.TEXT_GRAMS])
-# A field's vote is its mean log-likelihood ratio, as if it had this many neutral tokens more.
-NEUTRAL_TOKENS = 10
+# What each token adds to the sums of its field.
+_RATIO, _SPAMMY, _HAMMY, _WEIGHT, _KNOWN = range(5)
 
-_SMOOTHING = 0.05  # every token is taken to have been seen this often in each class
-_RATE = 0.33  # the size of a token weight's first step
-_GRADIENT_FLOOR = 4e-4  # keeps a tiny first gradient from taking a full step
-_GENTLE_STEP = 2.0  # in log-odds
-_WORTH_A_STEP = 5e-3
-_STRETCHES = 8, 24  # words in a phrase, and in a passage
+_SMOOTHING = 0.02  # every token is taken to have been seen this often in each class
+_STRONG = np.float32(2)  # a log-ratio: seven times as common in one class as in the other
+_LEAST_VOICE, _VOICE_PER_RATIO = np.float32(0.5), np.float32(0.3)
+_SEEN = np.float32(0.5)  # messages; one doubted lesson does not make a token known
+_NEUTRAL_TOKENS = 6  # added to each field, so that a field of one or two tokens has a weak vote
+_SUM_SCALE = 0.3  # brings the sums to about the size of the votes
+_PASSAGE_WORDS = 12
 _USUAL_WORDS = 150
-_MARGIN_OF_FIELD = np.column_stack((IS_TEXT, ~IS_TEXT)).astype(np.float64)
-_SENTINEL = np.zeros(1, np.uint32)
+_USUALLY_KNOWN = np.array([0.7, 0.9, 0.9])
+_SPARE_KEYS = np.zeros(1, np.uint32)  # lets the last field of the last message be empty
+
+
+def _marked(*fields: Field) -> Floats:
+    return np.isin(np.arange(len(Field)), fields).astype(np.float64)
+
+
+_WORDS = _marked(Field.PAIRS, Field.WORDS)
+_TEXT = _marked(Field.PAIRS, Field.WORDS, Field.TEXT_GRAMS)
+_OTHER = 1 - _TEXT
+_HEADERS = _marked(Field.ROUTE, Field.SENDER, Field.HEADERS, Field.LINKS, Field.HEADER_GRAMS)
+_KNOWN_GROUPS = np.column_stack((_WORDS, _HEADERS, _marked(Field.SUBJECT_GRAMS, Field.TEXT_GRAMS)))
+
+# A field's sum of a term is divided by (tokens + offset) ** power, and then added to these clues.
+_SUMS = [
+    (_RATIO, _NEUTRAL_TOKENS, 1.0, {field: _marked(field) for field in Field}),
+    (_RATIO, 10, 0.5, {clues.TEXT_TOTAL: _SUM_SCALE * _WORDS, clues.OTHER_TOTAL: _SUM_SCALE * _OTHER}),
+    (_SPAMMY, 10, 0.5, {clues.TEXT_SPAMMY: _SUM_SCALE * _WORDS, clues.OTHER_SPAMMY: _SUM_SCALE * _OTHER}),
+    (_HAMMY, 10, 0.5, {clues.TEXT_HAMMY: _SUM_SCALE * _WORDS, clues.OTHER_HAMMY: _SUM_SCALE * _OTHER}),
+    (_WEIGHT, 0, 0.5, {clues.TEXT_MARGIN: _TEXT, clues.OTHER_MARGIN: _OTHER}),
+]
+_TERM_OF_SUM = np.array([term for term, _, _, _ in _SUMS])
+_OFFSETS = np.array([[offset] for _, offset, _, _ in _SUMS], np.float64)
+_POWERS = np.array([[power] for _, _, power, _ in _SUMS])
+
+
+def _pooling() -> Floats:
+    """From each sum of each field to the clues."""
+    matrix = np.zeros((len(_SUMS), len(Field), clues.COUNT))
+    for index, (_, _, _, fields_by_clue) in enumerate(_SUMS):
+        for clue, fields in fields_by_clue.items():
+            matrix[index, :, clue] = fields
+    return matrix.reshape(-1, clues.COUNT)
+
+
+_POOLING = _pooling()
 
 
 def slots(tables: Tables, keys: Keys) -> NDArray[np.intp]:
@@ -42,109 +76,88 @@ def lookup(tables: Tables, keys: Keys) -> Rows:
 
 def log_ratios(tables: Tables, rows: Rows) -> Rows:
     """Of each token's frequency in spam to that in ham. An unseen token gives 0."""
-    ham, spam = (tables.messages + 1).tolist()
-    floor = _SMOOTHING / math.sqrt(ham * spam)
-    ratios = rows[:, SPAM] + np.float32(floor * spam)
-    ratios /= rows[:, HAM] + np.float32(floor * ham)
+    ham, spam = tables.believed.tolist()
+    ham, spam = ham + 1, spam + 1
+    least_frequency = _SMOOTHING / math.sqrt(ham * spam)  # the same in both classes, whatever their sizes
+    ratios = rows[:, SPAM] + np.float32(least_frequency * spam)
+    ratios /= rows[:, HAM] + np.float32(least_frequency * ham)
     ratios *= np.float32(ham / spam)
     logs: Rows = np.log(ratios, out=ratios)
     return logs
 
 
+def voices(ratios: Rows) -> Rows:
+    """How much each token's weight counts: more, the further its counts lean to either side."""
+    found: Rows = np.abs(ratios)
+    found *= _VOICE_PER_RATIO
+    found += _LEAST_VOICE
+    return found
+
+
 def gather(tables: Tables, messages: Sequence[Features]) -> Floats:
-    """A row of evidence per message."""
+    """A row of clues for each message."""
     bounds = np.array([message.bounds for message in messages])
     sizes = bounds[:, 1:] - bounds[:, :-1]
-    ends = sizes.cumsum()
-    starts, distinct = ends - sizes.ravel(), int(ends[-1])
-    words = np.concatenate([*(message.words[: message.text_words] for message in messages), _SENTINEL])
-    rows = lookup(
-        tables,
-        np.concatenate(
-            [*(message.keys for message in messages), words[:-1], hashing.pairs(words), _SENTINEL]
-        ),
-    )
+    keys = np.concatenate([*(message.keys for message in messages), _SPARE_KEYS])
+    words = np.concatenate([*(message.words[: message.text_words] for message in messages), _SPARE_KEYS])
+    rows = lookup(tables, np.concatenate((keys, words[:-1], hashing.pairs(words))))
     ratios = log_ratios(tables, rows)
 
-    def by_field(values: Rows) -> Floats:
-        # reduceat gives the next element for an empty stretch, where we want 0.
-        sums = np.add.reduceat(values[: distinct + 1], np.append(starts, distinct))
-        found: Floats = sums[:-1].reshape(sizes.shape) * np.sign(sizes)
-        return found
-
-    margins = by_field(rows[:, WEIGHT]) / np.sqrt(np.maximum(sizes, 1))
-    evidence = np.empty((len(messages), column.EVIDENCE))
-    evidence[:, : len(Field)] = by_field(ratios) / (sizes + NEUTRAL_TOKENS)
-    evidence[:, column.TEXT_MARGIN : column.BIAS] = margins @ _MARGIN_OF_FIELD
-    evidence[:, column.BIAS] = 1
-    lengths = np.array([message.text_words for message in messages])
-    evidence[:, column.WORST_PHRASE], evidence[:, column.WORST_PASSAGE] = _worst_stretches(
-        ratios[distinct:-1].reshape(2, -1), lengths
-    )
-    evidence[:, column.LENGTH] = np.log((sizes[:, Field.WORDS] + NEUTRAL_TOKENS) / _USUAL_WORDS)
-    return evidence
+    sums = _sums_by_field(_terms(rows[: len(keys)], ratios[: len(keys)]), sizes)
+    scaled = sums.take(_TERM_OF_SUM, axis=1) / _divisors(sizes)
+    found: Floats = scaled.reshape(len(messages), -1) @ _POOLING
+    known = (sums[:, _KNOWN] @ _KNOWN_GROUPS + _NEUTRAL_TOKENS) / (sizes @ _KNOWN_GROUPS + _NEUTRAL_TOKENS)
+    found[:, clues.KNOWN] = known - _USUALLY_KNOWN
+    word_ratios, pair_ratios = ratios[len(keys) :].reshape(2, -1)
+    end = 0
+    for row, message, distinct_words in zip(found, messages, sizes[:, Field.WORDS].tolist(), strict=True):
+        start, end = end, end + message.text_words
+        row[clues.WORST_PASSAGE] = _worst_passage(word_ratios[start:end], pair_ratios[start:end])
+        row[clues.LENGTH] = math.log((distinct_words + _NEUTRAL_TOKENS) / _USUAL_WORDS)
+        row[clues.SIGN_PRIORS] = sign_weights.priors(message.signs)
+        row[clues.BIAS] = 1
+    return found
 
 
-def _worst_stretches(ratios: Rows, lengths: NDArray[np.intp]) -> Iterator[Floats]:
-    """The spammiest few words of each text. Innocent words around them cannot dilute them.
-
-    `ratios` has a row for the words of all texts, end to end, and one for each with its next.
-    """
-    ends = lengths.cumsum()
-    starts = ends - lengths
-    ratios[1, ends[lengths > 0] - 1] = 0  # these pairs span two texts
-    running = np.zeros(ratios.shape[1] + 2 + max(_STRETCHES))
-    np.cumsum(ratios[0] + ratios[1], out=running[1 : ratios.shape[1] + 1], dtype=np.float64)
-    whole, edges = running[ends] - running[starts], starts.repeat(2)
-    for size in _STRETCHES:
-        edges[1::2] = np.maximum(ends - size + 1, starts)
-        worst = np.maximum.reduceat(running[size:] - running[:-size], edges)[::2]
-        yield np.where(lengths > size, worst, whole) / (np.minimum(lengths, size) + NEUTRAL_TOKENS)
+def contributions(tables: Tables, message: Features, rows: Rows, weights: Floats) -> Rows:
+    """What each token adds to `gather(...) @ weights`, leaving out the clues that are no sum over tokens."""
+    sizes = message.bounds[1:] - message.bounds[:-1]
+    per_sum = (_POOLING @ weights).reshape(len(_SUMS), len(Field)) / _divisors(sizes)
+    terms = _terms(rows, log_ratios(tables, rows)).take(_TERM_OF_SUM, axis=0)
+    terms *= per_sum.astype(np.float32).repeat(sizes, axis=1)
+    found: Rows = terms.sum(axis=0)
+    return found
 
 
-def error(log_odds: float, spam: bool) -> float:
-    """How wrong the token weights alone are, or 0 where a step would change nothing."""
-    wrong = spam - sigmoid(log_odds)
-    return wrong if abs(wrong) > _WORTH_A_STEP else 0.0
+def _terms(rows: Rows, ratios: Rows) -> Rows:
+    terms = np.empty((_KNOWN + 1, len(rows)), np.float32)
+    terms[_RATIO] = ratios
+    np.subtract(np.maximum(ratios, _STRONG), _STRONG, out=terms[_SPAMMY])
+    np.add(np.minimum(ratios, -_STRONG), _STRONG, out=terms[_HAMMY])
+    np.multiply(rows[:, WEIGHT], voices(ratios), out=terms[_WEIGHT])
+    terms[_KNOWN] = rows[:, HAM] + rows[:, SPAM] > _SEEN
+    return terms
 
 
-def adjust_weights(tables: Tables, message: Features, spam: bool, prior: float, *, gently: bool) -> None:
-    """One AdaGrad step of logistic regression, with each field scaled to unit length.
-
-    A gentle step is a short one, for a label that may be wrong.
-    """
-    where = slots(tables, message.keys)
-    rows = tables.rows.take(where, axis=0)
-    sizes = np.diff(message.bounds)
-    scale = (np.maximum(sizes, 1) ** -0.5).astype(np.float32).repeat(sizes)
-    margin = float((rows[:, WEIGHT] * scale).sum())
-    if wrong := error(prior + margin, spam):
-        gradient = scale * np.float32(wrong)
-        rows[:, GRADIENTS] += gradient * gradient
-        step = _RATE * gradient / np.sqrt(rows[:, GRADIENTS] + _GRADIENT_FLOOR)
-        if gently:
-            step *= min(1, _GENTLE_STEP / abs(float((step * scale).sum())))
-        rows[:, WEIGHT] += step
-        tables.rows.view(np.complex128).put(where, rows.view(np.complex128))  # whole rows at once
+def _sums_by_field(terms: Rows, sizes: NDArray[np.intp]) -> Floats:
+    """Indexed by message, term and field."""
+    edges = np.zeros(sizes.size + 1, np.intp)
+    sizes.cumsum(out=edges[1:])
+    sums = np.add.reduceat(terms, edges, axis=1)[:, :-1].reshape(-1, *sizes.shape)
+    # For an empty field, reduceat gives the next token's term where we want 0.
+    found: Floats = (sums * np.sign(sizes)).swapaxes(0, 1)
+    return found
 
 
-def count(tables: Tables, messages: Sequence[Features], spam: bool, sign: int) -> None:
-    """Add messages to the counts of every model kind, or with `sign` -1 take them out."""
-    if not messages:
-        return
-    keys = np.concatenate([message.keys for message in messages])
-    np.add.at(
-        tables.rows.reshape(-1),
-        slots(tables, keys) * tables.rows.shape[1] + (SPAM if spam else HAM),
-        np.float32(sign),
-    )
-    every = [word_slots(tables, message.words) for message in messages]
-    np.add.at(tables.occurrences[int(spam)], np.concatenate(every).astype(np.intp), np.int32(sign))
-    each_once = np.concatenate([hashing.distinct(words) for words in every])
-    np.add.at(tables.containing[int(spam)], each_once.astype(np.intp), np.int32(sign))
-    tables.messages[int(spam)] += sign * len(messages)
-    tables.revision += 1
+def _divisors(sizes: NDArray[np.intp]) -> Floats:
+    divisors: Floats = np.maximum(sizes[..., None, :] + _OFFSETS, 1) ** _POWERS
+    return divisors
 
 
-def word_slots(tables: Tables, keys: Keys) -> Keys:
-    return keys & np.uint32(tables.containing.shape[1] - 1)
+def _worst_passage(word_ratios: Rows, pair_ratios: Rows) -> float:
+    """The vote of the spammiest run of words. Innocent words around it cannot dilute it."""
+    running = (word_ratios[:-1] + pair_ratios[:-1]).cumsum()  # the last word has no pair in this text
+    if len(running) <= _PASSAGE_WORDS:
+        return float(running[-1:].sum()) / (len(running) + _NEUTRAL_TOKENS)
+    passages = running[_PASSAGE_WORDS:] - running[:-_PASSAGE_WORDS]
+    return float(passages.max()) / (_PASSAGE_WORDS + _NEUTRAL_TOKENS)

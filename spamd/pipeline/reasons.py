@@ -76,7 +76,11 @@ def gather(judge: Judge, judgement: Judgement, most_clues: int = CLUES) -> Reaso
     distinct_signs = list(dict.fromkeys(judgement.signs))
     if trained:
         views = [judgement.features._replace(signs=names) for names in distinct_signs]
-        breakdowns = [judge.scorer.breakdown(view, EVERYONE) for view in views]
+        weighings = [judgement.assessments[judgement.signs.index(names)].weighing for names in distinct_signs]
+        breakdowns = [
+            judge.scorer.breakdown(view, EVERYONE, weighing)
+            for view, weighing in zip(views, weighings, strict=True)
+        ]
         shares = [breakdown.shares for breakdown in breakdowns]
         tokens = _telling_tokens(breakdowns[0], most_clues).tobytes()
     else:
@@ -102,7 +106,7 @@ def _for_recipient(weighing: int, verdict: Verdict, assessment: Assessment) -> F
         verdict.score,
         verdict.log_odds,
         verdict.reason,
-        personal_share=assessment.log_odds - assessment.shared_log_odds if assessment.trained else 0.0,
+        personal_share=assessment.personal_shift if assessment.trained else 0.0,
     )
 
 

@@ -10,18 +10,21 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from spamd.evidence.fields import TOKENIZER_VERSION
+from spamd.model.logistic import Flips
+from spamd.model.reach import Record
 from spamd.model.tables import Tables
-from spamd.model.trainer import Trainer
+from spamd.model.trainer import Progress, Trainer
 from spamd.store import files
 from spamd.store.ledger import Position
 
-FORMAT = 2
+FORMAT = 3
 
 _ABANDONED_SECONDS = 600
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError)
@@ -40,12 +43,9 @@ class Recipe(NamedTuple):
 class _Header(msgspec.Struct):
     recipe: Recipe
     position: Position
-    changes: int
-    tainted: bool
-    taken: dict[str, int]
-    spent: dict[str, float]
-    echoes_left: int
-    doubts: dict[int, float]
+    progress: Progress
+    reach: Record
+    flips: Flips
 
 
 class Snapshot:
@@ -83,24 +83,14 @@ class Snapshot:
         """The saved model's doubts about labels, without loading its tables."""
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                return msgspec.json.decode(archive["header"].tobytes(), type=_Header).doubts
+                return msgspec.json.decode(archive["header"].tobytes(), type=_Header).progress.doubts
         except _UNREADABLE:
             return None
 
     def save(self, trainer: Trainer, position: Position) -> str:
         """Returns the new edition."""
         edition = uuid.uuid4().hex
-        allowances = trainer.allowances
-        header = _Header(
-            self.recipe,
-            position,
-            trainer.changes,
-            trainer.tainted,
-            allowances.taken,
-            allowances.spent,
-            allowances.echoes_left,
-            trainer.doubts,
-        )
+        header = _Header(self.recipe, position, trainer.progress, trainer.reach.record, trainer.calibrator.flips)
         files.make_folder(self.path.parent)
         for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
             if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
@@ -109,9 +99,8 @@ class Snapshot:
             "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
             "tables": trainer.tables.buffer,
             "messages": np.fromiter(trainer.counted, np.int64),
-            "labels": np.fromiter(trainer.counted.values(), np.bool_),
-            "samples": trainer.calibrator.samples,
-            "seen": trainer.calibrator.seen,
+            "amounts": np.fromiter(trainer.counted.values(), np.float32),
+            **_working_arrays(trainer),
         }
         with files.replacing(self.path, self.owner_like) as file, zipfile.ZipFile(file, "w") as archive:
             archive.comment = edition.encode()
@@ -128,18 +117,20 @@ class Snapshot:
                     _log.info("model %s was made with other settings; rebuilding it", self.path)
                     return None
                 trainer = Trainer(Tables(self.recipe.slots, archive["tables"]))
-                trainer.counted = dict(
-                    zip(archive["messages"].tolist(), archive["labels"].tolist(), strict=True)
-                )
-                trainer.calibrator.samples[:] = archive["samples"]
-                trainer.calibrator.seen[:] = archive["seen"]
+                messages, amounts = archive["messages"].tolist(), archive["amounts"].tolist()
+                trainer.counted = dict(zip(messages, amounts, strict=True))
+                for name, array in _working_arrays(trainer).items():
+                    array[...] = archive[name]
         except FileNotFoundError:
             return None
         except _UNREADABLE as error:
             _log.warning("model %s cannot be read (%s); rebuilding it from the ledger", self.path, error)
             return None
-        trainer.changes, trainer.tainted = header.changes, header.tainted
-        trainer.doubts = header.doubts
-        trainer.allowances.taken.update(header.taken)
-        trainer.allowances.spent, trainer.allowances.echoes_left = header.spent, header.echoes_left
+        trainer.progress, trainer.reach.record = header.progress, header.reach
+        trainer.calibrator.flips = header.flips
         return trainer, header.position
+
+
+def _working_arrays(trainer: Trainer) -> dict[str, NDArray[Any]]:
+    """What only learning needs."""
+    return {"samples": trainer.calibrator.samples, "seen": trainer.calibrator.seen, **trainer.reach.arrays}

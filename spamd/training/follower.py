@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from spamd.config import Config
-from spamd.evidence.features import Features, featurize
+from spamd.evidence.features import WireSigns, featurize
 from spamd.isolation.parallel import spread
-from spamd.model.lessons import TaughtMessage
+from spamd.model.lessons import Studied, TaughtMessage
 from spamd.model.tables import Tables
-from spamd.model.trainer import Studied, Trainer
+from spamd.model.trainer import Trainer
 from spamd.store.ledger import Position
 from spamd.store.opening import open_store, snapshot_of, store_exists
 from spamd.store.packing import unpack
@@ -26,6 +26,12 @@ _log = logging.getLogger(__name__)
 class Fitted(NamedTuple):
     trainer: Trainer
     position: Position
+
+
+class _Stored(NamedTuple):
+    taught: TaughtMessage
+    packed: bytes  # its extract
+    wire_signs: WireSigns
 
 
 def _quietly(done: int, total: int) -> None:
@@ -58,8 +64,8 @@ def catch_up(store: Store, config: Config, model: Fitted) -> Fitted | None:
         if changes is None:
             return None
         trainer.learn(_study(store, config, changes.lessons, workers=1))
-        trainer.tainted |= changes.forgotten > 0
-        trainer.changes += changes.expired
+        trainer.progress.tainted |= changes.forgotten > 0
+        trainer.progress.changes += changes.expired
         position = changes.position
         if position.seq >= head.seq:
             return Fitted(trainer, position)
@@ -118,15 +124,21 @@ def current_tables(config: Config, progress: Progress = _quietly, workers: int =
 def _study(
     store: Store, config: Config, taught_messages: Sequence[TaughtMessage], workers: int
 ) -> Iterator[Studied]:
-    def batches() -> Iterator[list[tuple[TaughtMessage, bytes]]]:
+    def batches() -> Iterator[list[_Stored]]:
         for start in range(0, len(taught_messages), _BATCH):
             batch = taught_messages[start : start + _BATCH]
             extracts = store.ledger.packed(taught.message for taught in batch)
-            yield [(taught, extracts[taught.message]) for taught in batch if taught.message in extracts]
+            wire_signs = store.wire_signs.of(taught.identity for taught in batch)
+            yield [
+                _Stored(taught, extracts[taught.message], wire_signs.get(taught.identity))
+                for taught in batch
+                if taught.message in extracts
+            ]
 
-    def work(batch: list[tuple[TaughtMessage, bytes]]) -> list[tuple[TaughtMessage, Features]]:
-        features = featurize([unpack(packed) for _, packed in batch], config.authserv_id)
-        return [(taught, found) for (taught, _), found in zip(batch, features, strict=True)]
+    def work(batch: list[_Stored]) -> list[Studied]:
+        extracts = [unpack(stored.packed) for stored in batch]
+        features = featurize(extracts, config.authserv_id, [stored.wire_signs for stored in batch])
+        return [(stored.taught, found) for stored, found in zip(batch, features, strict=True)]
 
     for studied in spread(work, batches(), workers):
         yield from studied

@@ -1,0 +1,79 @@
+"""The record of senders that DKIM or DMARC proves.
+
+A forgery has the words of the mail that it imitates, so junking it makes those words look bad. But it
+cannot have the proof, so it never enters this record, and the record outweighs the words.
+"""
+
+import math
+
+from spamd.evidence.features import Features
+from spamd.model.odds import logit
+from spamd.model.tables import Tables
+
+# Whose record an entry is, besides a user's own of an address.
+_OF_ADDRESS, _OF_DOMAIN, _OF_FORGED_ADDRESS = range(1, 4)
+
+_FEWEST_FOR_DOMAIN = 5  # a domain may have many users, so one good message says little of the next
+_WORDS_MAY_ADD = 2.0  # log-odds, since a good sender's account can be stolen
+_FORGED = "dmarc-fail"
+
+
+def record(tables: Tables, message: Features, spam: bool, sign: int = 1) -> None:
+    """With `sign` -1, takes a lesson back."""
+    if message.proven:
+        _add(tables, (_OF_ADDRESS, message.sender, message.proven), spam, sign)
+        _add(tables, (_OF_DOMAIN, message.proven), spam, sign)
+    elif spam and _FORGED in message.signs:
+        _add(tables, (_OF_FORGED_ADDRESS, message.sender), spam, sign)
+
+
+def record_for_user(tables: Tables, user: int, message: Features, spam: bool) -> None:
+    if message.proven:
+        _add(tables, (user, message.sender, message.proven), spam, 1)
+
+
+def is_unwanted_by(tables: Tables, user: int, message: Features) -> bool:
+    """Whether this user has junked mail that really came from this sender."""
+    _, spam = _counts(tables, (user, message.sender, message.proven))
+    return spam > 0
+
+
+def ceiling(tables: Tables, message: Features) -> float:
+    """The highest log-odds that tokens may give this message. Infinite unless its sender is in good repute."""
+    if not message.proven:
+        return math.inf
+    ham, spam = _counts(tables, (_OF_ADDRESS, message.sender, message.proven))
+    if not ham and not spam:
+        domain_ham, spam = _counts(tables, (_OF_DOMAIN, message.proven))
+        _, forgeries = _counts(tables, (_OF_FORGED_ADDRESS, message.sender))
+        # To be worth imitating counts as one good message.
+        ham = 0 if spam else max(domain_ham * (domain_ham >= _FEWEST_FOR_DOMAIN), min(forgeries, 1))
+    if ham <= spam:
+        return math.inf
+    return logit((spam + 0.5) / (ham + spam + 1)) + _WORDS_MAY_ADD
+
+
+def _locate(tables: Tables, name: tuple[int, ...]) -> tuple[int, int]:
+    """A place in the table, and the key that tells this entry from others that fall there."""
+    mixed = 0
+    for part in name:
+        mixed = (mixed ^ part) * 0x9E3779B97F4A7C15 % (1 << 64)
+    return (mixed >> 32) % len(tables.senders), mixed & 0xFFFFFFFF
+
+
+def _counts(tables: Tables, name: tuple[int, ...]) -> tuple[int, int]:
+    place, key = _locate(tables, name)
+    found_key, ham, spam = tables.senders.item(place)
+    return (ham, spam) if found_key == key else (0, 0)
+
+
+def _add(tables: Tables, name: tuple[int, ...], spam: bool, sign: int) -> None:
+    """Where two entries want one place, the one with more lessons keeps it."""
+    place, key = _locate(tables, name)
+    found_key, *counts = tables.senders.item(place)
+    if found_key != key:
+        if sum(counts) > sign:
+            return
+        counts = [0, 0]
+    counts[spam] = max(0, counts[spam] + sign)
+    tables.senders[place] = key, *counts

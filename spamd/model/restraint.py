@@ -1,0 +1,35 @@
+"""Keeps the log-odds from saying more than the model knows."""
+
+import math
+from typing import NamedTuple
+
+from spamd.model.tables import Tables
+
+# For mail unlike anything learned, tokens may move the signs' log-odds only so far, down and up.
+_BELOW_SIGNS, _ABOVE_SIGNS = 1.0, 2.0
+_LEAST_SAY = 0.05  # of the rest, so that such messages are still ranked
+_FULLY_FAMILIAR = 0.06  # this much above the limits, tokens have their whole say
+
+
+class Restraint(NamedTuple):
+    """Calibration sets these."""
+
+    shift: float  # from the share of spam among the lessons to the share that is expected
+    caution: float  # the log-odds are divided by it
+    letters_limit: float  # hardly any spam that was taught had a lower KNOWN_LETTERS
+    headers_limit: float  # or a lower KNOWN_HEADERS
+
+    @classmethod
+    def of(cls, tables: Tables) -> "Restraint":
+        return cls(*tables.restraint.tolist())
+
+    def pull(self, log_odds: float, by_signs: float, letters: float, headers: float) -> float:
+        """What to add to `log_odds`: nothing for familiar mail, and for strange mail a pull to its signs."""
+        familiarity = min(letters - self.letters_limit, headers - self.headers_limit) / _FULLY_FAMILIAR
+        if familiarity >= 1:
+            return 0.0
+        near_signs = min(max(log_odds, by_signs - _BELOW_SIGNS), by_signs + _ABOVE_SIGNS)
+        return (near_signs - log_odds) * (1 - max(familiarity, _LEAST_SAY))
+
+
+NONE = Restraint(shift=0.0, caution=1.0, letters_limit=-math.inf, headers_limit=-math.inf)
