@@ -91,7 +91,7 @@ def _plain_prior() -> Prior:
     )
     together = np.outer(tokens, tokens) / 4  # the tokens' weights may also all grow or shrink at once
     mean = tokens + _by_clue(votes=0, rest=0, exceptions={clues.SIGN_PRIORS: 1, clues.BIAS: -0.5})
-    return Prior(mean, np.linalg.inv(np.diag(spread**2) + together))
+    return Prior(mean, np.linalg.inv(np.diag(spread**2) + together).astype(np.float64))
 
 
 def _padded_prior() -> Prior:
@@ -130,7 +130,7 @@ class Calibrator:
         limits = restraint.NONE
         if len(ham) and len(spam):
             samples, really_spam = self._fit_plain(tables, np.concatenate((ham, spam)), len(ham), steps)
-            found_share = (samples.importance @ really_spam + 1) / (len(really_spam) + 2)
+            found_share = float(samples.importance @ really_spam + 1) / (len(really_spam) + 2)
             expected_share = float(np.clip(found_share, *_SPAM_SHARE))
             self._fit_padded(tables, ham, 1 - really_spam[: len(ham)], expected_share, steps)
             limits = _limits(spam[really_spam[len(ham) :] > 0.5])
@@ -140,7 +140,8 @@ class Calibrator:
     def _latest(self, kind: int) -> NDArray[np.void]:
         """Oldest first."""
         seen = int(self.seen[kind])
-        return self.samples[kind].take(np.arange(max(0, seen - _REMEMBERED), seen), mode="wrap")
+        places = np.arange(max(0, seen - _REMEMBERED), seen) % _REMEMBERED
+        return self.samples[kind, places]
 
     def _fit_plain(
         self, tables: Tables, both: NDArray[np.void], ham: int, steps: int

@@ -14,7 +14,7 @@ from spamd.model.tables import HAM, SPAM, Tables
 _ANY_USER = 1  # a shelf for everybody's spam pins; no user has this number
 _ALIKE_FROM_SAME_SENDER = 0.5
 _ALIKE_FROM_ANYONE = 0.7
-_MANY_COPIES = 5
+_MANY_COPIES = 30
 
 
 def pin(tables: Tables, user: int, message: Features, spam: bool) -> None:

@@ -14,7 +14,10 @@ _PERSONAL_LESSONS = 500
 def operators(taught_messages: Sequence[TaughtMessage]) -> list[TaughtMessage]:
     """These come first, so that users' lessons can be weighed against them."""
     own = [
-        taught.by(lesson) for taught in taught_messages for lesson in taught.lessons if lesson.owner == OPERATOR
+        taught.by(lesson)
+        for taught in taught_messages
+        for lesson in taught.lessons
+        if lesson.owner == OPERATOR
     ]
     return _spread(_groups(own))
 
@@ -24,7 +27,9 @@ def users(taught_messages: Sequence[TaughtMessage], reach: Reach) -> list[Taught
     groups = _groups([taught for taught in taught_messages if taught.lessons[0].owner != OPERATOR])
     founders = [key for key in groups if reach.is_founder(*key)]
     turns = 2 * FOUNDING_LESSONS // len(founders) + 1 if founders else 0
-    founding = [taught for turn in range(turns) for key in founders for taught in groups[key][turn : turn + 1]]
+    founding = [
+        taught for turn in range(turns) for key in founders for taught in groups[key][turn : turn + 1]
+    ]
     for key in founders:
         del groups[key][:turns]
     return founding + _spread(groups)

@@ -53,7 +53,9 @@ class Padder:
         own_grams = message.keys[:0] if filler_first else message.field(Field.TEXT_GRAMS)
         filler_grams = ham[0].field(Field.TEXT_GRAMS)[: max(0, _TEXT_GRAMS - len(own_grams))]
         not_text = message.field(Field.ROUTE, Field.HEADER_GRAMS)
-        keys = hashing.distinct(np.concatenate((text, hashing.pairs(text), not_text, own_grams, filler_grams)))
+        keys = hashing.distinct(
+            np.concatenate((text, hashing.pairs(text), not_text, own_grams, filler_grams))
+        )
         return message._replace(
             keys=keys, bounds=keys.searchsorted(_FIELD_STARTS), words=text, text_words=len(text)
         )

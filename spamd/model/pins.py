@@ -63,7 +63,9 @@ class Pins:
     def near(self, message: Features, hashes: Keys, shelf: int) -> list[Match]:
         """Latest first. Shelves share one index, so a pin of another shelf turns up now and then."""
         leads = Counter(self._index.take(self._places(shelf, hashes)).tolist())
-        records = [self._pins.item(place) for place, hits in leads.items() if hits > len(hashes) // _LEAST_OVERLAP]
+        records = [
+            self._pins.item(place) for place, hits in leads.items() if hits > len(hashes) // _LEAST_OVERLAP
+        ]
         return [
             Match(Pin(*fields), _likeness(hashes, theirs), digest == _digest(message))
             for theirs, order, digest, *fields in sorted(records, key=lambda record: -record[1])

@@ -39,7 +39,7 @@ def is_unwanted_by(tables: Tables, user: int, message: Features) -> bool:
 
 
 def ceiling(tables: Tables, message: Features) -> float:
-    """The highest log-odds that tokens may give this message. Infinite unless its sender is in good repute."""
+    """The highest log-odds that tokens may give it. Infinite unless its sender is in good repute."""
     if not message.proven:
         return math.inf
     ham, spam = _counts(tables, (_OF_ADDRESS, message.sender, message.proven))

@@ -6,9 +6,11 @@ can lead the model anywhere by their own lessons, however many they are.
 
 from collections.abc import Iterable
 from enum import Enum, auto
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from spamd.evidence.features import Features
 from spamd.model import pins
@@ -62,7 +64,7 @@ class Record(msgspec.Struct):
 class Reach:
     def __init__(self) -> None:
         self.record = Record()
-        self.arrays = {
+        self.arrays: dict[str, NDArray[Any]] = {
             "held_pins": np.zeros(_HELD_PINS, PIN),
             "held_index": np.zeros(_HELD_INDEX, np.uint16),
             "held_made": np.zeros(1, np.int64),
@@ -122,7 +124,7 @@ class Reach:
     def rule(
         self, lesson: Lesson, message: Features, log_odds: float, learned: list[int], *, is_new: bool
     ) -> Ruling:
-        """`learned` is how many ham and spam the model has. A lesson that is not new gets a second hearing."""
+        """`learned` is how many ham and spam the model has. A refit hears some lessons twice."""
         # If only flagged mail came back, all that live mail has in common would be learned as spam.
         if lesson.authority == Authority.ECHO and not self.record.echoes_left:
             return Ruling.HELD
@@ -157,7 +159,7 @@ class Reach:
         model_agrees = support >= (_AGREES_WITH_SPAM if spam else _AGREES_WITH_HAM) and not is_outvoted
         is_seconded = False
         if not model_agrees and not is_outvoted:
-            by_sender = junkers > 0 if spam else keepers > max(0, junkers - 1)
+            by_sender = junkers > keepers if spam else keepers > junkers
             is_seconded = self._hold(lesson, message, is_new=is_new) or by_sender
         if is_new:
             standing.judged += 1

@@ -1,14 +1,17 @@
 """Keeps the log-odds from saying more than the model knows."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from spamd.model.tables import Tables
 
 # For mail unlike anything learned, tokens may move the signs' log-odds only so far, down and up.
 _BELOW_SIGNS, _ABOVE_SIGNS = 1.0, 2.0
+_UNSURE = 0.5  # but they may always make it unsure
 _LEAST_SAY = 0.05  # of the rest, so that such messages are still ranked
 _FULLY_FAMILIAR = 0.06  # this much above the limits, tokens have their whole say
+_WORDS_WELL_KNOWN = 0.1  # KNOWN_WORDS; such a text is familiar whichever way it came
 
 
 class Restraint(NamedTuple):
@@ -23,12 +26,14 @@ class Restraint(NamedTuple):
     def of(cls, tables: Tables) -> "Restraint":
         return cls(*tables.restraint.tolist())
 
-    def pull(self, log_odds: float, by_signs: float, letters: float, headers: float) -> float:
+    def pull(self, log_odds: float, by_signs: float, known: Sequence[float]) -> float:
         """What to add to `log_odds`: nothing for familiar mail, and for strange mail a pull to its signs."""
-        familiarity = min(letters - self.letters_limit, headers - self.headers_limit) / _FULLY_FAMILIAR
+        words, headers, letters = known
+        of_origin = max(headers - self.headers_limit, words - _WORDS_WELL_KNOWN)
+        familiarity = min(of_origin, letters - self.letters_limit) / _FULLY_FAMILIAR
         if familiarity >= 1:
             return 0.0
-        near_signs = min(max(log_odds, by_signs - _BELOW_SIGNS), by_signs + _ABOVE_SIGNS)
+        near_signs = min(max(log_odds, by_signs - _BELOW_SIGNS), max(by_signs + _ABOVE_SIGNS, _UNSURE))
         return (near_signs - log_odds) * (1 - max(familiarity, _LEAST_SAY))
 
 

@@ -49,7 +49,9 @@ class Calibrated:
         shares = {PRIOR: weights.item(clues.BIAS) + restraint.shift / restraint.caution}
         shares |= _by_field(message.keys, contributions)
         for name, shift in zip(message.signs, sign_weights.shifts(tables, message.signs), strict=True):
-            shares[SIGN + name] = signs.prior(name) * weights.item(clues.SIGN_PRIORS) + shift / restraint.caution
+            shares[SIGN + name] = (
+                signs.prior(name) * weights.item(clues.SIGN_PRIORS) + shift / restraint.caution
+            )
         shares[NEW_TOKENS] = weighing.plain - sum(shares.values())
         shares[PADDING] = weighing.padding
         if weighing.unfamiliar:
@@ -89,7 +91,7 @@ class Textbook:
         return self._cached[1]
 
     def _baseline(self) -> float:
-        """The log-odds of a message without words: the classes' sizes, and for Bernoulli all that it lacks."""
+        """The log-odds of a message without words: the classes' sizes, and for Bernoulli what it lacks."""
         ham, spam = np.log(np.maximum(self._tables.messages, 1))
         absent = self._likelihoods().all_absent if self._bernoulli else np.zeros(2)
         return float(spam - ham + absent[SPAM] - absent[HAM])

@@ -36,7 +36,7 @@ _BULK, _BULK_SHARE = 20, 0.002  # lessons at once, and as a share of all message
 _MOST_CORRECTIONS = 0.1  # as a share of the lessons that calibration sees
 _BELIEVED = 0.5
 _LEAST_TRUST_IN_CORRECTION, _LEAST_TRUST_IF_SECONDED = 0.25, 0.5
-_PARTS = 8  # a doubted lesson counts in eighths, which floats add up exactly
+_DOUBTED_AMOUNT = 1 / 8  # floats add eighths up exactly
 
 
 class Progress(msgspec.Struct):
@@ -106,7 +106,9 @@ class Trainer:
             self._learn_personal([each for each in new if ordering.is_personal(each[0])])
             progress.changes += len(batch)
             latest_seq = max([latest_seq, *(lesson.seq for lesson, _, _ in new)])
-            in_bulk += sum(lesson.owner == OPERATOR and lesson.authority.is_deliberate for lesson, _, _ in new)
+            in_bulk += sum(
+                lesson.owner == OPERATOR and lesson.authority.is_deliberate for lesson, _, _ in new
+            )
         progress.latest_seq = latest_seq
         progress.lopsided |= in_bulk >= max(_BULK, _BULK_SHARE * len(self.counted))
         self._untaught.clear()
@@ -122,12 +124,16 @@ class Trainer:
             self.reach.record.barred = barred
             self._refit_shared(taught_messages, load)
         for batch in self._batches(load(ordering.personal(taught_messages))):
-            self._learn_personal([(taught.lessons[0], taught.message, features) for taught, features in batch])
+            self._learn_personal(
+                [(taught.lessons[0], taught.message, features) for taught, features in batch]
+            )
         self._untaught.clear()
 
     def _enrol(self, lessons: list[Lesson]) -> None:
         """A second user ends the first one's right to speak for the site, and only a refit undoes that."""
-        speakers = [owner for owner in islice(self.reach.record.standings, 2) if self.reach.speaks_for_site(owner)]
+        speakers = [
+            owner for owner in islice(self.reach.record.standings, 2) if self.reach.speaks_for_site(owner)
+        ]
         self.reach.enrol(lessons)
         self.progress.lopsided |= not all(map(self.reach.speaks_for_site, speakers))
 
@@ -149,7 +155,7 @@ class Trainer:
             self._learn_shared(batch)
 
     def _learn_from_scratch(self, studied: Iterable[Studied]) -> None:
-        """The opening is counted in advance, so that each of its messages is scored against all the others."""
+        """The opening is counted in advance, so that each message in it is scored against all the rest."""
         studied = iter(studied)
         opening = [] if self.counted else list(islice(studied, _OPENING))
         in_advance = {
@@ -244,7 +250,9 @@ class Trainer:
         trust = sigmoid(with_label if lesson.spam else -with_label)
         if lesson.authority != Authority.CORRECTION:
             return trust
-        return max(trust, _LEAST_TRUST_IF_SECONDED if ruling == Ruling.SECONDED else _LEAST_TRUST_IN_CORRECTION)
+        return max(
+            trust, _LEAST_TRUST_IF_SECONDED if ruling == Ruling.SECONDED else _LEAST_TRUST_IN_CORRECTION
+        )
 
     def _practise_padding(self, taken: list[_Taken]) -> None:
         sure = [each for each in taken if each.trust > 0.9]
@@ -263,7 +271,10 @@ class Trainer:
                 updates.adjust_weights(self.tables, case.features, spam, trust, prior)
         for spam in (False, True):
             group = [each for each in taken if each.spam == spam]
-            messages, amounts = [each.case.features for each in group], [_amount(each.trust) for each in group]
+            messages, amounts = (
+                [each.case.features for each in group],
+                [_amount(each.trust) for each in group],
+            )
             updates.count(self.tables, messages, spam, amounts)
             updates.count_words(self.tables, messages, spam, +1)
             for each, amount in zip(group, amounts, strict=True):
@@ -307,4 +318,4 @@ class Trainer:
 
 def _amount(trust: float) -> float:
     """A doubted lesson still counts a little, so that many of a kind come to be believed."""
-    return 1.0 if trust >= _BELIEVED else max(1, round(trust * _PARTS)) / _PARTS
+    return 1.0 if trust >= _BELIEVED else _DOUBTED_AMOUNT

@@ -42,7 +42,7 @@ _HEADERS = _marked(Field.ROUTE, Field.SENDER, Field.HEADERS, Field.LINKS, Field.
 _KNOWN_GROUPS = np.column_stack((_WORDS, _HEADERS, _marked(Field.SUBJECT_GRAMS, Field.TEXT_GRAMS)))
 
 # A field's sum of a term is divided by (tokens + offset) ** power, and then added to these clues.
-_SUMS = [
+_SUMS: list[tuple[int, int, float, dict[int, Floats]]] = [
     (_RATIO, _NEUTRAL_TOKENS, 1.0, {field: _marked(field) for field in Field}),
     (_RATIO, 10, 0.5, {clues.TEXT_TOTAL: _SUM_SCALE * _WORDS, clues.OTHER_TOTAL: _SUM_SCALE * _OTHER}),
     (_SPAMMY, 10, 0.5, {clues.TEXT_SPAMMY: _SUM_SCALE * _WORDS, clues.OTHER_SPAMMY: _SUM_SCALE * _OTHER}),

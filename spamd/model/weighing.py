@@ -37,7 +37,7 @@ def weigh(tables: Tables, messages: Sequence[Features], rows: Floats) -> list[We
     restraint = Restraint.of(tables)
     weight_of_priors = tables.calibration.item(PLAIN, clues.SIGN_PRIORS)
     found = []
-    for message, (plain, padded), (_, headers, letters) in zip(
+    for message, (plain, padded), known in zip(
         messages, (rows @ tables.calibration.T).tolist(), rows[:, clues.KNOWN].tolist(), strict=True
     ):
         priors, shifts = sign_weights.priors(message.signs), sum(sign_weights.shifts(tables, message.signs))
@@ -47,10 +47,12 @@ def weigh(tables: Tables, messages: Sequence[Features], rows: Floats) -> list[We
         plain /= restraint.caution
         # A sign that misleads at this site has faded, but one that has grown did so on familiar mail.
         by_signs = signs.BASELINE + min(priors, site_signs)
-        unfamiliar = restraint.pull(plain + padding, by_signs, letters, headers)
+        unfamiliar = restraint.pull(plain + padding, by_signs, known)
         ceiling = max(proven.ceiling(tables, message), by_signs)
         reputation = min(0.0, ceiling - (plain + padding + unfamiliar))
-        found.append(Weighing(plain, padding, unfamiliar, reputation, site_signs / restraint.caution, ceiling))
+        found.append(
+            Weighing(plain, padding, unfamiliar, reputation, site_signs / restraint.caution, ceiling)
+        )
     return found
 
 

@@ -90,7 +90,9 @@ class Snapshot:
     def save(self, trainer: Trainer, position: Position) -> str:
         """Returns the new edition."""
         edition = uuid.uuid4().hex
-        header = _Header(self.recipe, position, trainer.progress, trainer.reach.record, trainer.calibrator.flips)
+        header = _Header(
+            self.recipe, position, trainer.progress, trainer.reach.record, trainer.calibrator.flips
+        )
         files.make_folder(self.path.parent)
         for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
             if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
