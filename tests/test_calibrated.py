@@ -1,6 +1,7 @@
 """What the default model promises."""
 
 import random
+from email.utils import formatdate
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def model():
 
 def clues(copies, x, z, number=0):
     words = [f"x{copy}{'ab'[x]}" for copy in range(copies)] + ([] if z is None else [f"z{'ab'[z]}"])
-    return mail.message(" ".join(words), extra=f"Message-ID: <{number}@x>\n")
+    return mail.message(" ".join(words), extra=f"Date: {formatdate(number * 86_400)}\n")
 
 
 @pytest.mark.parametrize(("copies", "with_z", "truth"), [(5, False, 0.7), (3, True, 0.368)])
@@ -148,7 +149,7 @@ def test_allow_senders_needs_proof():
     allowed, forged = model.verdicts(
         [proof % server + mail.newsletter(1) for server in (b"mx.test", b"evil.test")]
     )
-    assert (allowed.label, allowed.reason, forged.label) == ("ham", "allow_senders", "spam")
+    assert (allowed.label, allowed.reason, forged.label) == ("ham", "allow_senders", "unsure")
 
 
 @given(st.floats(-1000, 1000) | st.floats(2.1, 2.3), st.sampled_from([0.5, 0.9, 0.999]))
