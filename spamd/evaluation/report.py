@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spamd import pages
 from spamd.config.settings import Thresholds
 from spamd.evaluation.charts import Axis, Chart
 from spamd.evaluation.measures import Measures, measure, reliability
@@ -41,6 +40,8 @@ def rows(results: Sequence[Measures]) -> list[list[str]]:
 
 
 def page(runs: Sequence[Scores], stream: Sequence[Prepared], thresholds: Thresholds) -> str:
+    from spamd import pages  # only the page needs the templates' library
+
     return pages.render(
         "report.html",
         count=len(stream),

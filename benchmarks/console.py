@@ -1,0 +1,90 @@
+"""How quickly each page answers on a large journal: python -m benchmarks.console"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import journal
+from corpora import traffic
+from spamd.store.opening import open_store
+from spamd.store.searching import Search
+from tests.support import mail, passing
+from tests.support.console import Visitor, with_console
+from tests.support.site import Site
+
+_NANOSECONDS = 1e9
+
+
+def paths(id):
+    return [
+        "/",
+        "/?days=1",
+        "/?days=30",
+        "/messages",
+        f"/messages?to={journal.user(7)}",
+        f"/messages?id={id}",
+        "/messages?subject=zeppelin",
+        "/messages?to=absent.example",
+        f"/messages/{id}",
+        f"/messages/{id}/similar",
+        f"/messages/{id}/recall",
+        f"/messages/{id}/recall?list",
+        "/review",
+        "/thresholds",
+        "/thresholds?spam=60",
+        "/thresholds?unsure=0.5&hold=95",
+        "/rules",
+        "/learning",
+        "/learning/doubts",
+        "/changes",
+    ]
+
+
+def processor_seconds(pid):
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / _NANOSECONDS
+
+
+def make_readable(site):
+    """The made-up entries hold no real mail, but pages and the model read their lessons."""
+    with open_store(site.config) as store, store.database.transaction():
+        store.database.rows("UPDATE extracts SET data = ?", passing.entry().packed)
+    site.train(mail.hams(60), mail.spams(60))
+    traffic.fill(site.config)
+
+
+def measure(site):
+    with open_store(site.config) as store:
+        [entry] = store.journal.search(Search(subject="bank details"), 1).entries
+    _, _, console, _ = site.children()
+    admin = Visitor(site)
+    admin.log_in()
+    print(" elapsed  processor")
+    for path in paths(entry.id):
+        assert admin.get(path).status == 200, path  # the first compiles its template
+        started, used = time.perf_counter(), processor_seconds(console)
+        admin.get(path)
+        elapsed, used = time.perf_counter() - started, processor_seconds(console) - used
+        print(f"{1000 * elapsed:5.0f} ms  {1000 * used:6.0f} ms  {path}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=int, default=1_000_000)
+    parser.add_argument("--site", help="a folder to keep the store in, and to use again")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        site = with_console(Site(arguments.site or scratch, journal={"keep": "60d"}))
+        if not site.store.exists():
+            with open_store(site.config) as store:
+                journal.fill(store, arguments.entries)
+            make_readable(site)
+        try:
+            measure(site.serve())
+        finally:
+            site.stop()
+
+
+if __name__ == "__main__":
+    main()
