@@ -1,6 +1,7 @@
 """Sender checks and correspondents in the real daemon: behind Postfix, for spamc, and on the command line."""
 
 import email
+import re
 import smtplib
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.dns import DnsServer, record, txt
-from tests.support.senders import BANK, STRANGER, letter, records, signed
+from tests.support.senders import BANK, FORWARDER, STRANGER, letter, records, signed
 from tests.support.servers import INSIDE
 from tests.support.waiting import free_port, program
 from tests.test_own_mail import POSITIONS, behind_postfix
@@ -115,6 +116,7 @@ def test_classify_takes_an_envelope(checking):
     genuine, forged = classified("--client", BANK), classified("--client", STRANGER)
     assert {"spf-pass", "dmarc-pass"} <= set(genuine["signs"])
     assert {"spf-fail", "dmarc-fail"} <= set(forged["signs"])
+    assert forged["log_odds"] > genuine["log_odds"]
 
 
 def test_mail_flows_and_health_says_what_is_wrong(checking, hop):
@@ -125,3 +127,13 @@ def test_mail_flows_and_health_says_what_is_wrong(checking, hop):
     checking.configure(dns={"resolver": f"127.0.0.1:{free_port()}"}).serve().send(raw)
     assert results_in(hop.last) >= {"spf-temperror", "dmarc-temperror"}
     checking.wait(lambda: "does not answer" in checking.http("/health")[1])
+
+
+def test_good_mail_that_a_list_has_broken_is_not_junked(checking):
+    written = [re.sub(rb"(?m)^From:.*", b"From: news@bank.example\r", raw, count=1) for raw in mail.hams(65)]
+    edited = [signed(raw) + b"-- \r\nTo leave this list, write to us.\r\n" for raw in written[60:]]
+    results = checking.classify(edited, "--client", FORWARDER, "--helo", "mx", "--sender", "a@bank.example")
+    assert len(results) == 5
+    for result in results:
+        assert {"spf-fail", "dkim-fail", "dmarc-fail", "dmarc-enforced"} <= set(result["signs"])
+        assert result["verdict"] != "spam"
