@@ -8,7 +8,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-_SIZE = struct.Struct("Q")
+SIZE = struct.Struct("Q")  # of the pickled value, which follows
+
 _MOST_FILES = 250  # the kernel's limit for one message is 253
 _CHUNK = 256 * 1024
 
@@ -30,6 +31,12 @@ class OpenFile(NamedTuple):
 
 
 def send(connection: socket.socket, value: object) -> None:
+    if rest := start_sending(connection, value):
+        connection.sendall(rest, socket.MSG_NOSIGNAL)
+
+
+def start_sending(connection: socket.socket, value: object) -> memoryview:
+    """Returns the bytes that an idle connection had no room for."""
     descriptors: list[int] = []
 
     def by_descriptor(file: OpenFile) -> tuple[Any, ...]:
@@ -37,19 +44,22 @@ def send(connection: socket.socket, value: object) -> None:
         return _arrived, (len(descriptors) - 1, file.size)
 
     data = io.BytesIO()
+    data.write(bytes(SIZE.size))
     pickler = pickle.Pickler(data, pickle.HIGHEST_PROTOCOL)
     pickler.dispatch_table = {OpenFile: by_descriptor}
     pickler.dump(value)
-    packet = memoryview(_SIZE.pack(data.tell()) + data.getvalue())
-    sent = socket.send_fds(connection, [packet], descriptors, socket.MSG_NOSIGNAL) if descriptors else 0
-    connection.sendall(packet[sent:], socket.MSG_NOSIGNAL)
+    packet = data.getbuffer()
+    SIZE.pack_into(packet, 0, len(packet) - SIZE.size)
+    if descriptors:
+        return packet[socket.send_fds(connection, [packet], descriptors, socket.MSG_NOSIGNAL) :]
+    return packet[connection.send(packet, socket.MSG_NOSIGNAL) :]
 
 
 def receive(connection: socket.socket) -> Any:
     """Raises EOFError if the other process has gone. Files stay open until `close_received`."""
-    start, descriptors, _, _ = socket.recv_fds(connection, _SIZE.size, _MOST_FILES)
+    start, descriptors, _, _ = socket.recv_fds(connection, SIZE.size, _MOST_FILES)
     _received_descriptors.extend(descriptors)
-    (size,) = _SIZE.unpack(start + _exactly(connection, _SIZE.size - len(start)))
+    (size,) = SIZE.unpack(start + _exactly(connection, SIZE.size - len(start)))
     return pickle.loads(_exactly(connection, size))
 
 

@@ -21,15 +21,21 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MEMORY_BYTES = 512 * 1024 * 1024
+ASLEEP_SECONDS = 60  # processor time does not catch a process that is stuck waiting
 
 _BETWEEN_JOBS = -1
 _KEPT_BYTES = 64 * 1024 * 1024  # a process that has grown by more gives it back, by ending
-_ASLEEP_SECONDS = 60  # processor time does not catch a process that is stuck waiting
+_BUFFER_BYTES = 1024 * 1024  # so that a batch goes over in one piece
 _FIRST_OTHER_DESCRIPTOR = 3
 
 
 class Failure(NamedTuple):
     cause: str
+
+
+class Answer(NamedTuple, Generic[Result]):
+    found: list[Result] | Failure
+    is_spent: bool  # the process is not to be used again
 
 
 class Sandbox(Generic[Job, Result]):
@@ -45,44 +51,56 @@ class Sandbox(Generic[Job, Result]):
     def run(self, jobs: Sequence[Job], seconds: float) -> list[Result | Failure]:
         if not jobs:
             return []
-        answer, culprit = self._attempt(jobs, seconds)
-        if not isinstance(answer, Failure):
-            return list(answer)
+        connection = self.connect()
+        connection.settimeout(ASLEEP_SECONDS)
+        try:
+            channel.send(connection, (jobs, seconds))
+            answer = channel.receive(connection)
+        except (OSError, EOFError):
+            answer = None
+        return self.conclude(jobs, seconds, answer)
+
+    def connect(self) -> socket.socket:
+        """The first step of `run`, for a caller that sends and receives in its own way."""
+        if self._child is None or not self._child.is_usable():
+            self._child = _Child(self._work)
+        return self._child.connection
+
+    def conclude(
+        self, jobs: Sequence[Job], seconds: float, answer: Answer[Result] | None
+    ) -> list[Result | Failure]:
+        """The last step of `run`. `answer` is None if none came. It waits only if the process is spent."""
+        assert self._child is not None
+        child = self._child
+        found, is_spent = answer or Answer(Failure(_cause_of_death(child.end(), seconds)), is_spent=True)
+        if is_spent:
+            self.close()
+        if not isinstance(found, Failure):
+            return list(found)
         if len(jobs) == 1:
-            return [answer]
+            return [found]
+        culprit = child.current_job[0]
         if culprit == _BETWEEN_JOBS:
             return [self.run([job], seconds)[0] for job in jobs]
-        return [*self.run(jobs[:culprit], seconds), answer, *self.run(jobs[culprit + 1 :], seconds)]
+        return [*self.run(jobs[:culprit], seconds), found, *self.run(jobs[culprit + 1 :], seconds)]
 
     def close(self) -> None:
         if self._child:
             self._child.end()
         self._child = None
 
-    def _attempt(self, jobs: Sequence[Job], seconds: float) -> tuple[list[Result] | Failure, int]:
-        if self._child is None or not self._child.is_usable():
-            self._child = _Child(self._work)
-        child = self._child
-        try:
-            channel.send(child.connection, (jobs, seconds))
-            answer, is_spent = channel.receive(child.connection)
-        except (OSError, EOFError):
-            answer, is_spent = Failure(_cause_of_death(child.end(), seconds)), True
-        if is_spent:
-            self.close()
-        return answer, child.current_job[0]
-
 
 class _Child:
     def __init__(self, work: Callable[[Iterable[Job]], list[Result]]) -> None:
         self.current_job = memoryview(mmap.mmap(-1, 8)).cast("q")
         self.connection, theirs = socket.socketpair()
+        for end in (self.connection, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         self._parent = os.getpid()
         with theirs:
             self._pid = os.fork()
             if not self._pid:
                 _serve(work, theirs, self.current_job)
-        self.connection.settimeout(_ASLEEP_SECONDS)
         self.end = weakref.finalize(self, _end, self._parent, self._pid, self.connection)
 
     def is_usable(self) -> bool:
@@ -119,11 +137,11 @@ def _serve(
         starting_size = _address_space()
         while True:
             jobs, seconds = channel.receive(connection)
-            answer = _answer(work, _timed(jobs, seconds, current_job))
+            found = _results(work, _timed(jobs, seconds, current_job))
             signal.setitimer(signal.ITIMER_PROF, 0)
             channel.close_received()
-            is_spent = isinstance(answer, Failure) or _address_space() > starting_size + _KEPT_BYTES
-            channel.send(connection, (answer, is_spent))
+            is_spent = isinstance(found, Failure) or _address_space() > starting_size + _KEPT_BYTES
+            channel.send(connection, Answer(found, is_spent))
     finally:
         os._exit(0)  # the parent's clean-up is not ours to run
 
@@ -143,7 +161,7 @@ def _confine(own_descriptor: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (_address_space() + MEMORY_BYTES,) * 2)
 
 
-def _answer(work: Callable[[Iterable[Job]], list[Result]], jobs: Iterator[Job]) -> list[Result] | Failure:
+def _results(work: Callable[[Iterable[Job]], list[Result]], jobs: Iterator[Job]) -> list[Result] | Failure:
     try:
         return work(jobs)
     except MemoryError:

@@ -13,7 +13,7 @@ from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.knowledge import Knowledge
 from spamd.pipeline.lanes import Lanes
 from spamd.pipeline.passage import Passage
-from spamd.pipeline.readers import READ_SECONDS, Job, Read, Readers, Result
+from spamd.pipeline.readers import READ_SECONDS, Job, Read, Result
 from spamd.pipeline.records import Records
 from spamd.pipeline.request import Request
 from spamd.pipeline.scanning import Checked, Scan, Scanner, settled, wants_checks
@@ -33,8 +33,8 @@ class LivePipeline:
         self._knowledge = knowledge
         self._messages_inside = 0
         slow_seconds = min(READ_SECONDS, config.limits.scan / _TRIES_IN_DEADLINE)
-        self._lanes = Lanes(Readers(Scanner(config, knowledge).scan), slow_seconds)
-        self._survey_lanes = Lanes(Readers(partial(surveying.survey_all, config)), slow_seconds)
+        self._lanes = Lanes(Scanner(config, knowledge).scan, slow_seconds)
+        self._survey_lanes = Lanes(partial(surveying.survey_all, config), slow_seconds)
         self._checker = Checker(config) if config.dns else None
 
     def warnings(self) -> list[str]:

@@ -33,14 +33,11 @@ class Readers(Generic[Job, Result]):
         self._sandboxes: dict[int, Sandbox[tuple[Job, Depth], Result]] = {}
 
     def read(self, jobs: Sequence[Job], seconds: float = READ_SECONDS) -> list[Read[Result]]:
-        first_tries = self.try_once(jobs, seconds)
+        first_tries = self._sandbox().run([(job, self._depths[0]) for job in jobs], seconds)
         return [
             self.read_less(job, found.cause, seconds) if isinstance(found, Failure) else Read(found)
             for job, found in zip(jobs, first_tries, strict=True)
         ]
-
-    def try_once(self, jobs: Sequence[Job], seconds: float) -> list[Result | Failure]:
-        return self._sandbox().run([(job, self._depths[0]) for job in jobs], seconds)
 
     def read_less(self, job: Job, overrun: str, seconds: float) -> Read[Result]:
         for depth in self._depths[1:]:
