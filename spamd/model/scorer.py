@@ -8,7 +8,7 @@ from spamd.evidence import signs
 from spamd.evidence.features import Features
 from spamd.model import corrections, personal, proven, sign_weights
 from spamd.model.lessons import MINIMUM_OF_EACH
-from spamd.model.scoring import PERSONAL, Breakdown, Calibrated, Textbook
+from spamd.model.scoring import Breakdown, Calibrated, Textbook
 from spamd.model.tables import Tables
 from spamd.model.weighing import Weighing
 
@@ -25,7 +25,7 @@ class Assessment(NamedTuple):
     pinned: bool | None = None  # whether a correction of a near copy said spam, if there was one
     signs_log_odds: float = -math.inf  # from its signs alone, which need no training
     personal_shift: float = 0.0  # the part of log_odds that is this user's own
-    weighing: Weighing | None = None  # the rest; it saves `breakdown` the work of scoring again
+    weighing: Weighing | None = None  # the rest; it saves `breakdowns` the work of scoring again
 
 
 class Scorer:
@@ -63,13 +63,12 @@ class Scorer:
             found.append(by_user)
         return found
 
-    def breakdown(self, features: Features, user: int, weighing: Weighing | None = None) -> Breakdown:
-        """Its shares add up to the user's log-odds. `weighing` is that of their assessment, if at hand."""
-        weighing = weighing or self._model.weigh([features])[0]
-        found = self._model.breakdown(features, weighing)
-        if shift := self._personal_shift(user, features, weighing):
-            found.shares[PERSONAL] = shift
-        return found
+    def breakdowns(self, assessed: Sequence[tuple[Features, Assessment]]) -> list[Breakdown]:
+        """The shares of each add up to its log-odds without the personal shift. Several cost less each."""
+        if not assessed:
+            return []
+        weighings = [assessment.weighing or self._model.weigh([each])[0] for each, assessment in assessed]
+        return self._model.breakdowns([features for features, _ in assessed], weighings)
 
     def _grounds_to_refuse(self, features: Features, weighing: Weighing) -> float:
         without_signs = weighing.log_odds - max(0.0, weighing.signs)

@@ -11,7 +11,7 @@ from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS, Keys
 from spamd.model import clues, sign_weights, updates, votes
-from spamd.model.counts import Counts, Floats, Likelihoods
+from spamd.model.counts import Floats, Likelihoods
 from spamd.model.restraint import Restraint
 from spamd.model.tables import HAM, PLAIN, SPAM, Tables
 from spamd.model.weighing import Weighing, weigh
@@ -23,7 +23,6 @@ NEW_TOKENS = "new words and headers"
 PADDING = "signs of padding"
 UNFAMILIAR = "unfamiliar mail"
 REPUTATION = "proven sender"
-PERSONAL = "personal model"
 
 _LABELS = [field.label for field in Field]
 
@@ -32,7 +31,7 @@ class Breakdown(NamedTuple):
     shares: dict[str, float]  # they add up to the log-odds
     keys: Keys
     contributions: NDArray[np.floating]  # per key
-    counts: Counts  # per key, in ham and in spam
+    counts: NDArray[np.number]  # per key, in ham and in spam; a doubted lesson counts as a part
 
 
 class Calibrated:
@@ -42,23 +41,33 @@ class Calibrated:
     def weigh(self, messages: Sequence[Features]) -> list[Weighing]:
         return weigh(self._tables, messages, votes.gather(self._tables, messages))
 
-    def breakdown(self, message: Features, weighing: Weighing) -> Breakdown:
-        tables, restraint = self._tables, Restraint.of(self._tables)
-        weights, rows = tables.calibration[PLAIN] / restraint.caution, votes.lookup(tables, message.keys)
-        contributions = votes.contributions(tables, message, rows, weights)
-        shares = {PRIOR: weights.item(clues.BIAS) + restraint.shift / restraint.caution}
-        shares |= _by_field(message.keys, contributions)
-        for name, shift in zip(message.signs, sign_weights.shifts(tables, message.signs), strict=True):
-            shares[SIGN + name] = (
-                signs.prior(name) * weights.item(clues.SIGN_PRIORS) + shift / restraint.caution
-            )
-        shares[NEW_TOKENS] = weighing.plain - sum(shares.values())
-        shares[PADDING] = weighing.padding
-        if weighing.unfamiliar:
-            shares[UNFAMILIAR] = weighing.unfamiliar
-        if weighing.reputation:
-            shares[REPUTATION] = weighing.reputation
-        return Breakdown(shares, message.keys, contributions, np.ceil(rows[:, : SPAM + 1]).astype(np.int64))
+    def breakdowns(self, messages: Sequence[Features], weighings: Sequence[Weighing]) -> list[Breakdown]:
+        restraint = Restraint.of(self._tables)
+        weights = self._tables.calibration[PLAIN] / restraint.caution
+        prior = weights.item(clues.BIAS) + restraint.shift / restraint.caution
+        rows, by_key, by_field = votes.contributions(self._tables, messages, weights)
+        counts = rows[:, : SPAM + 1]
+        found, end = [], 0
+        for message, weighing, totals in zip(messages, weighings, by_field.tolist(), strict=True):
+            shares = {PRIOR: prior, **_labelled(totals, message.bounds.tolist())}
+            shares |= self._sign_shares(message.signs, weights.item(clues.SIGN_PRIORS), restraint.caution)
+            shares[NEW_TOKENS] = weighing.plain - sum(shares.values())
+            shares[PADDING] = weighing.padding
+            if weighing.unfamiliar:
+                shares[UNFAMILIAR] = weighing.unfamiliar
+            if weighing.reputation:
+                shares[REPUTATION] = weighing.reputation
+            start, end = end, end + len(message.keys)
+            found.append(Breakdown(shares, message.keys, by_key[start:end], counts[start:end]))
+        return found
+
+    def _sign_shares(
+        self, names: tuple[str, ...], weight_of_priors: float, caution: float
+    ) -> dict[str, float]:
+        return {
+            SIGN + name: signs.prior(name) * weight_of_priors + shift / caution
+            for name, shift in zip(names, sign_weights.shifts(self._tables, names), strict=True)
+        }
 
 
 class Textbook:
@@ -75,7 +84,10 @@ class Textbook:
     def weigh(self, messages: Sequence[Features]) -> list[Weighing]:
         return [Weighing(log_odds) for log_odds in self.log_odds(messages)]
 
-    def breakdown(self, message: Features, weighing: Weighing) -> Breakdown:
+    def breakdowns(self, messages: Sequence[Features], weighings: Sequence[Weighing]) -> list[Breakdown]:
+        return list(map(self._breakdown, messages))
+
+    def _breakdown(self, message: Features) -> Breakdown:
         keys, terms = self._terms(message)
         name = f"{PRIOR} and absent words" if self._bernoulli else PRIOR
         shares = {name: self._baseline(), **_by_field(keys, terms)}
@@ -105,6 +117,12 @@ class Textbook:
         else:
             terms = self._likelihoods().multinomial(slots, tfidf=self._tfidf)
         return keys, terms[SPAM] - terms[HAM]
+
+
+def _labelled(totals: list[float], bounds: list[int]) -> dict[str, float]:
+    """The totals of the fields that are not empty."""
+    fields = zip(_LABELS, totals, bounds, bounds[1:], strict=False)
+    return {label: total for label, total, start, end in fields if start < end}
 
 
 def _by_field(keys: Keys, contributions: NDArray[np.floating]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +32,16 @@ _USUALLY_KNOWN = np.array([0.7, 0.9, 0.9])
 _SPARE_KEYS = np.zeros(1, np.uint32)  # lets the last field of the last message be empty
 
 
+class Contributions(NamedTuple):
+    """Of several messages' keys, one message after the other."""
+
+    rows: Rows
+    by_key: Rows
+    by_field: Floats  # indexed by message and field
+
+
 def _marked(*fields: Field) -> Floats:
-    return np.isin(np.arange(len(Field)), fields).astype(np.float64)
+    return np.array([field in fields for field in Field], np.float64)
 
 
 _WORDS = _marked(Field.PAIRS, Field.WORDS)
@@ -50,6 +59,7 @@ _SUMS: list[tuple[int, int, float, dict[int, Floats]]] = [
     (_WEIGHT, 0, 0.5, {clues.TEXT_MARGIN: _TEXT, clues.OTHER_MARGIN: _OTHER}),
 ]
 _TERM_OF_SUM = np.array([term for term, _, _, _ in _SUMS])
+_SUMS_OF_TERM = np.equal.outer(np.arange(_KNOWN), _TERM_OF_SUM).astype(np.float64)
 _OFFSETS = np.array([[offset] for _, offset, _, _ in _SUMS], np.float64)
 _POWERS = np.array([[power] for _, _, power, _ in _SUMS])
 
@@ -67,7 +77,9 @@ _POOLING = _pooling()
 
 
 def slots(tables: Tables, keys: Keys) -> NDArray[np.intp]:
-    return (keys & np.uint32(tables.slots - 1)).astype(np.intp)
+    found = keys.astype(np.intp)
+    found &= tables.slots - 1
+    return found
 
 
 def lookup(tables: Tables, keys: Keys) -> Rows:
@@ -96,10 +108,9 @@ def voices(ratios: Rows) -> Rows:
 
 def gather(tables: Tables, messages: Sequence[Features]) -> Floats:
     """A row of clues for each message."""
-    bounds = np.array([message.bounds for message in messages])
-    sizes = bounds[:, 1:] - bounds[:, :-1]
-    keys = np.concatenate([*(message.keys for message in messages), _SPARE_KEYS])
-    words = np.concatenate([*(message.words[: message.text_words] for message in messages), _SPARE_KEYS])
+    keys, sizes = _keys_and_sizes(messages)
+    texts = [message.words[: message.text_words] for message in messages]
+    words = np.concatenate([*texts, _SPARE_KEYS])
     rows = lookup(tables, np.concatenate((keys, words[:-1], hashing.pairs(words))))
     ratios = log_ratios(tables, rows)
 
@@ -109,24 +120,30 @@ def gather(tables: Tables, messages: Sequence[Features]) -> Floats:
     known = (sums[:, _KNOWN] @ _KNOWN_GROUPS + _NEUTRAL_TOKENS) / (sizes @ _KNOWN_GROUPS + _NEUTRAL_TOKENS)
     found[:, clues.KNOWN] = known - _USUALLY_KNOWN
     word_ratios, pair_ratios = ratios[len(keys) :].reshape(2, -1)
-    end = 0
-    for row, message, distinct_words in zip(found, messages, sizes[:, Field.WORDS].tolist(), strict=True):
-        start, end = end, end + message.text_words
-        row[clues.WORST_PASSAGE] = _worst_passage(word_ratios[start:end], pair_ratios[start:end])
-        row[clues.LENGTH] = math.log((distinct_words + _NEUTRAL_TOKENS) / _USUAL_WORDS)
-        row[clues.SIGN_PRIORS] = sign_weights.priors(message.signs)
-        row[clues.BIAS] = 1
+    found[:, clues.WORST_PASSAGE] = _worst_passages(word_ratios + pair_ratios, list(map(len, texts)))
+    found[:, clues.LENGTH] = np.log((sizes[:, Field.WORDS] + _NEUTRAL_TOKENS) / _USUAL_WORDS)
+    found[:, clues.SIGN_PRIORS] = [sign_weights.priors(message.signs) for message in messages]
+    found[:, clues.BIAS] = 1
     return found
 
 
-def contributions(tables: Tables, message: Features, rows: Rows, weights: Floats) -> Rows:
+def contributions(tables: Tables, messages: Sequence[Features], weights: Floats) -> Contributions:
     """What each token adds to `gather(...) @ weights`, leaving out the clues that are no sum over tokens."""
-    sizes = message.bounds[1:] - message.bounds[:-1]
+    keys, sizes = _keys_and_sizes(messages)
+    rows = lookup(tables, keys)
+    terms = _terms(rows, log_ratios(tables, rows))[:_KNOWN]
     per_sum = (_POOLING @ weights).reshape(len(_SUMS), len(Field)) / _divisors(sizes)
-    terms = _terms(rows, log_ratios(tables, rows)).take(_TERM_OF_SUM, axis=0)
-    terms *= per_sum.astype(np.float32).repeat(sizes, axis=1)
-    found: Rows = terms.sum(axis=0)
-    return found
+    per_term = (_SUMS_OF_TERM @ per_sum).astype(np.float32).swapaxes(0, 1).reshape(_KNOWN, -1)
+    terms[:, : -len(_SPARE_KEYS)] *= per_term.repeat(sizes.ravel(), axis=1)
+    by_key = terms.sum(axis=0, keepdims=True)
+    return Contributions(rows, by_key[0], _sums_by_field(by_key, sizes)[:, 0])
+
+
+def _keys_and_sizes(messages: Sequence[Features]) -> tuple[Keys, NDArray[np.intp]]:
+    """All their keys, and how many each message has in each field."""
+    bounds = np.array([message.bounds for message in messages])
+    keys = np.concatenate([*(message.keys for message in messages), _SPARE_KEYS])
+    return keys, bounds[:, 1:] - bounds[:, :-1]
 
 
 def _terms(rows: Rows, ratios: Rows) -> Rows:
@@ -154,10 +171,21 @@ def _divisors(sizes: NDArray[np.intp]) -> Floats:
     return divisors
 
 
-def _worst_passage(word_ratios: Rows, pair_ratios: Rows) -> float:
-    """The vote of the spammiest run of words. Innocent words around it cannot dilute it."""
-    running = (word_ratios[:-1] + pair_ratios[:-1]).cumsum()  # the last word has no pair in this text
-    if len(running) <= _PASSAGE_WORDS:
-        return float(running[-1:].sum()) / (len(running) + _NEUTRAL_TOKENS)
+def _worst_passages(ratios: Rows, lengths: list[int]) -> list[float]:
+    """For each text, the vote of its spammiest run of words. Innocent words around it cannot dilute it.
+
+    `ratios` are those of each word together with the pair that it starts.
+    """
+    running = np.zeros(len(ratios) + 1)
+    ratios.cumsum(dtype=np.float64, out=running[1:])
     passages = running[_PASSAGE_WORDS:] - running[:-_PASSAGE_WORDS]
-    return float(passages.max()) / (_PASSAGE_WORDS + _NEUTRAL_TOKENS)
+    found, start = [], 0
+    for length in lengths:
+        pairs = max(length - 1, 0)  # the last word has no pair in this text
+        if pairs > _PASSAGE_WORDS:
+            own = passages[start + 1 : start + 1 + pairs - _PASSAGE_WORDS]
+            found.append(own.item(own.argmax()) / (_PASSAGE_WORDS + _NEUTRAL_TOKENS))
+        else:
+            found.append((running.item(start + pairs) - running.item(start)) / (pairs + _NEUTRAL_TOKENS))
+        start += length
+    return found

@@ -1,6 +1,9 @@
 """What the store keeps of a message's content. It is gathered in the sandbox, which has read it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from msgspec import Struct, structs
 
 from spamd.evidence.fields import sender_address
 from spamd.mail.extract import Extract
@@ -10,10 +13,10 @@ from spamd.pipeline import reasons
 from spamd.pipeline.judge import Case, Judge, Judgement
 from spamd.policy.decision import Action
 from spamd.store.packing import pack
-from spamd.store.sketches import sketch_of
+from spamd.store.sketches import sketches_of
 
 
-class Particulars(NamedTuple):
+class Particulars(Struct, frozen=True, gc=False):
     author: str = ""
     author_address: str = ""
     subject: str = ""
@@ -25,24 +28,38 @@ class Particulars(NamedTuple):
     sketch: bytes | None = None
 
 
+class Judged(NamedTuple):
+    message: Entity
+    case: Case
+    judgement: Judgement
+
+
 def of_headers(message: Entity, extract: Extract) -> Particulars:
     """Enough to find the message, and too little to learn it."""
     message_id = message.get(b"message-id").decode(errors="replace")
     return Particulars(extract.sender, sender_address(extract), extract.subject, message_id or None)
 
 
-def of_judged(message: Entity, case: Case, judge: Judge, judgement: Judgement) -> Particulars:
-    found = of_headers(message, case.extract)._replace(
-        identity=identity(message), wire_signs=_shared_wire_signs(case)
-    )
-    is_held = any(decision.action is Action.HOLD for decision in judgement.decisions)
-    if judge.config.journal is None and not is_held:
-        return found
-    return found._replace(
-        reasons=reasons.record(judge, judgement),
-        packed=pack(case.extract),
-        sketch=sketch_of(judgement.features),
-    )
+def of_judged(judge: Judge, batch: Sequence[Judged]) -> list[Particulars]:
+    """Each step is taken for the whole batch, which keeps its code in the processor's cache."""
+    found = [
+        structs.replace(
+            of_headers(message, case.extract), identity=identity(message), wire_signs=_shared_wire_signs(case)
+        )
+        for message, case, _ in batch
+    ]
+    kept = [at for at, each in enumerate(batch) if judge.config.journal or _is_held(each.judgement)]
+    judgements = [batch[at].judgement for at in kept]
+    all_reasons = reasons.record_all(judge, judgements)
+    sketches = sketches_of([judgement.features for judgement in judgements])
+    for at, recorded, sketch in zip(kept, all_reasons, sketches, strict=True):
+        packed = pack(batch[at].case.extract)
+        found[at] = structs.replace(found[at], reasons=recorded, packed=packed, sketch=sketch)
+    return found
+
+
+def _is_held(judgement: Judgement) -> bool:
+    return any(decision.action is Action.HOLD for decision in judgement.decisions)
 
 
 def _shared_wire_signs(case: Case) -> tuple[str, ...] | None:

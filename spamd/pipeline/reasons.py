@@ -3,6 +3,7 @@
 It holds keys, not words: explanation.py finds those in the extract, when somebody asks.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 
 from spamd.errors import StoreError
 from spamd.evidence import signs
+from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
-from spamd.model.personal import EVERYONE
 from spamd.model.scorer import Assessment
 from spamd.model.scoring import PRIOR, Breakdown
 from spamd.pipeline.judge import Judge, Judgement
@@ -61,7 +62,12 @@ _ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(Reasons)
 
 def record(judge: Judge, judgement: Judgement) -> bytes:
     """For the journal."""
-    return _ENCODER.encode(gather(judge, judgement))
+    return record_all(judge, [judgement])[0]
+
+
+def record_all(judge: Judge, judgements: Sequence[Judgement]) -> list[bytes]:
+    """Several at once cost less each."""
+    return list(map(_ENCODER.encode, _gather_all(judge, judgements, CLUES)))
 
 
 def restore(recorded: bytes) -> Reasons:
@@ -72,15 +78,31 @@ def restore(recorded: bytes) -> Reasons:
 
 
 def gather(judge: Judge, judgement: Judgement, most_clues: int = CLUES) -> Reasons:
-    trained = judgement.assessments[0].trained
+    return _gather_all(judge, [judgement], most_clues)[0]
+
+
+def _gather_all(judge: Judge, judgements: Sequence[Judgement], most_clues: int) -> list[Reasons]:
+    views = [_views(each) if each.assessments[0].trained else [] for each in judgements]
+    breakdowns = iter(judge.scorer.breakdowns([view for own in views for view in own]))
+    return [
+        _reasons(judgement, [next(breakdowns) for _ in own], most_clues)
+        for judgement, own in zip(judgements, views, strict=True)
+    ]
+
+
+def _views(judgement: Judgement) -> list[tuple[Features, Assessment]]:
+    """The message as it was assessed with each set of signs, in the order of their first recipients."""
+    features = judgement.features
+    return [
+        (features if names == features.signs else features._replace(signs=names), assessment)
+        for names, assessment in dict(zip(judgement.signs, judgement.assessments, strict=True)).items()
+    ]
+
+
+def _reasons(judgement: Judgement, breakdowns: list[Breakdown], most_clues: int) -> Reasons:
+    """An untrained model gives no breakdowns."""
     distinct_signs = list(dict.fromkeys(judgement.signs))
-    if trained:
-        views = [judgement.features._replace(signs=names) for names in distinct_signs]
-        weighings = [judgement.assessments[judgement.signs.index(names)].weighing for names in distinct_signs]
-        breakdowns = [
-            judge.scorer.breakdown(view, EVERYONE, weighing)
-            for view, weighing in zip(views, weighings, strict=True)
-        ]
+    if breakdowns:
         shares = [breakdown.shares for breakdown in breakdowns]
         tokens = _telling_tokens(breakdowns[0], most_clues).tobytes()
     else:
@@ -91,7 +113,7 @@ def gather(judge: Judge, judgement: Judgement, most_clues: int = CLUES) -> Reaso
             judgement.signs, judgement.decisions, judgement.assessments, strict=True
         )
     ]
-    return Reasons(trained, list(map(Weighing, distinct_signs, shares)), tokens, recipients)
+    return Reasons(bool(breakdowns), list(map(Weighing, distinct_signs, shares)), tokens, recipients)
 
 
 def _day_one_shares(names: tuple[str, ...]) -> dict[str, float]:
@@ -114,24 +136,21 @@ def _telling_tokens(breakdown: Breakdown, most_clues: int) -> NDArray[np.void]:
     """Fragments are left out, since nobody could read them."""
     pairs_end, words_end, readable_end = breakdown.keys.searchsorted(_FIELD_ENDS).tolist()
     shares = breakdown.contributions
-    chosen = {
-        *_strongest(np.abs(shares[:readable_end]), most_clues),
-        *_at_both_ends(shares[:pairs_end].argsort(), _SPARE_PAIRS),
-        *_at_both_ends(shares[pairs_end:words_end].argsort() + pairs_end, _SPARE_WORDS),
-    }
-    places = np.fromiter(chosen, np.intp, len(chosen))
+    is_chosen = np.zeros(readable_end, np.bool_)
+    _mark_largest(is_chosen, np.abs(shares[:readable_end]), most_clues)
+    for field, most in ((slice(pairs_end), _SPARE_PAIRS), (slice(pairs_end, words_end), _SPARE_WORDS)):
+        _mark_largest(is_chosen[field], shares[field], most)
+        _mark_largest(is_chosen[field], -shares[field], most)
+    [places] = is_chosen.nonzero()
     tokens = np.empty(len(places), TOKEN)
-    tokens["key"], tokens["share"] = breakdown.keys.take(places), shares.take(places)
-    tokens["ham"], tokens["spam"] = breakdown.counts.take(places, axis=0).T
+    tokens["key"], tokens["share"] = breakdown.keys[places], shares[places]
+    counts = np.ceil(breakdown.counts[places])
+    tokens["ham"], tokens["spam"] = counts[:, 0], counts[:, 1]
     return tokens
 
 
-def _strongest(values: NDArray[np.floating], most: int) -> list[int]:
+def _mark_largest(marks: NDArray[np.bool_], values: NDArray[np.floating], most: int) -> None:
     if len(values) <= most:
-        return list(range(len(values)))
-    places: list[int] = values.argpartition(-most)[len(values) - most :].tolist()
-    return places
-
-
-def _at_both_ends(order: NDArray[np.intp], most: int) -> list[int]:
-    return [*order[:most].tolist(), *order[-most:].tolist()]
+        marks[:] = True
+    elif most:
+        marks[values.argpartition(-most)[-most:]] = True

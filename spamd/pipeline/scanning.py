@@ -10,9 +10,9 @@ from spamd.mail.message import Entity
 from spamd.model.tables import Tables
 from spamd.pipeline import correspondence, particulars
 from spamd.pipeline.explanation import Explanation, explain
-from spamd.pipeline.judge import Case, Judge, Judgement
+from spamd.pipeline.judge import Case, Judge
 from spamd.pipeline.knowledge import Knowledge
-from spamd.pipeline.particulars import Particulars
+from spamd.pipeline.particulars import Judged, Particulars
 from spamd.pipeline.readers import Read
 from spamd.pipeline.request import Request
 from spamd.policy.deciding import OWN_MAIL, unscanned
@@ -67,16 +67,22 @@ class Scanner:
     def _judged(self, inbound: list[_Opened], tables: Tables) -> list[Scan]:
         judge = self._judge_with(tables)
         judgements = judge.judge([each.case for each in inbound], self._knowledge.rules)
-        return [self._scan(judge, *pair) for pair in zip(inbound, judgements, strict=True)]
-
-    def _scan(self, judge: Judge, opened: _Opened, judgement: Judgement) -> Scan:
-        request, message, case = opened
-        return Scan(
-            judgement.decisions,
-            judgement.features.signs,
-            explain(judge, case, judgement) if request.wants_explanation else None,
-            particulars.of_judged(message, case, judge, judgement) if request.wants_particulars else None,
-        )
+        pairs = list(zip(inbound, judgements, strict=True))
+        wanted = [
+            Judged(message, case, judgement)
+            for (request, message, case), judgement in pairs
+            if request.wants_particulars
+        ]
+        gathered = iter(particulars.of_judged(judge, wanted))
+        return [
+            Scan(
+                judgement.decisions,
+                judgement.features.signs,
+                explain(judge, case, judgement) if request.wants_explanation else None,
+                next(gathered) if request.wants_particulars else None,
+            )
+            for (request, _, case), judgement in pairs
+        ]
 
     def _unjudged(self, opened: _Opened) -> Scan:
         request, message, case = opened

@@ -11,22 +11,37 @@ from numpy.typing import NDArray
 
 from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
-from spamd.evidence.hashing import HASH_MASK
+from spamd.evidence.hashing import HASH_MASK, Keys
 
 BINS = 128
 BLANK = bytes(BINS)  # like nothing, not even itself
 
 _EMPTY = 0
+_NO_HASH = np.uint32(0xFFFFFFFF)  # above every hash
 _FEWEST_KEYS = 8  # a shorter text says too little, so the headers and attachments count too
 
 
 def sketch_of(message: Features) -> bytes:
+    return sketches_of([message])[0]
+
+
+def sketches_of(messages: Sequence[Features]) -> list[bytes]:
+    """Several at once cost less each."""
+    if not messages:
+        return []
+    keys = list(map(_telling_keys, messages))
+    hashes = np.concatenate(keys) & HASH_MASK
+    first_bins = np.arange(0, len(keys) * BINS, BINS)
+    bins = first_bins.repeat(list(map(len, keys))) + (hashes & np.uint32(BINS - 1))
+    least = np.full(len(keys) * BINS, _NO_HASH)
+    np.minimum.at(least, bins, hashes)
+    sketches = np.where(least == _NO_HASH, _EMPTY, least // BINS % 255 + 1).astype(np.uint8).tobytes()
+    return [sketches[start : start + BINS] for start in first_bins.tolist()]
+
+
+def _telling_keys(message: Features) -> Keys:
     text = message.field(Field.PAIRS, Field.WORDS)
-    hashes = np.sort((text if len(text) >= _FEWEST_KEYS else message.keys) & HASH_MASK)
-    rest, bins = np.divmod(hashes[::-1], BINS)
-    sketch = np.full(BINS, _EMPTY, np.uint8)
-    sketch[bins] = rest % 255 + 1  # the least comes last, and so stays
-    return sketch.tobytes()
+    return text if len(text) >= _FEWEST_KEYS else message.keys
 
 
 def likeness(sketch: bytes, others: Sequence[bytes]) -> NDArray[np.float64]:
