@@ -10,10 +10,11 @@ from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
 from spamd.evidence.naming import readable_words
 from spamd.mail.extract import Extract
+from spamd.model.scoring import SIGN
 from spamd.pipeline import reasons as recording
 from spamd.pipeline import wording
 from spamd.pipeline.judge import Case, Judge, Judgement
-from spamd.pipeline.reasons import CLUES, SIGN, TOKEN, Reasons, Weighing
+from spamd.pipeline.reasons import CLUES, TOKEN, Reasons, Weighing
 from spamd.pipeline.wording import PERSONAL, TellingWord, WeighedSign
 from spamd.policy.verdict import Verdict
 

@@ -16,11 +16,10 @@ from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
 from spamd.model.scorer import Assessment
-from spamd.model.scoring import PRIOR, Breakdown
+from spamd.model.scoring import PRIOR, SIGN, Breakdown
 from spamd.pipeline.judge import Judge, Judgement
 from spamd.policy.verdict import Verdict
 
-SIGN = "sign "  # the name of a sign's share starts so
 CLUES = 15
 
 TOKEN = np.dtype([("key", "<u4"), ("share", "<f4"), ("ham", "<u4"), ("spam", "<u4")])

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from spamd.model.scoring import UNFAMILIAR
 from spamd.policy.verdict import Verdict
 
 PERSONAL = "personal model"  # the name of that share
-_UNFAMILIAR = "unfamiliar mail"
 
 _MOST_SIGNS, _MOST_WORDS = 3, 5
 _WORTH_NAMING = 0.25  # in log-odds
@@ -73,7 +73,7 @@ def _verdict(verdict: Verdict, shares: Mapping[str, float], *, trained: bool) ->
         return f"{chance}, on its signs alone, since too little mail has been learned to weigh its words."
     if _turns_the_total(shares.get(PERSONAL, 0.0), sum(shares.values())):
         return f"{chance}, mainly because of what its recipient has taught the filter."
-    if abs(shares.get(_UNFAMILIAR, 0.0)) >= _STRONG_PULL:
+    if abs(shares.get(UNFAMILIAR, 0.0)) >= _STRONG_PULL:
         return f"{chance}; it is unlike the mail learned here, so its words counted for less."
     return f"{chance}."
 
