@@ -46,6 +46,15 @@ HARD_HAM = [
         ],
     ),
     (
+        "City bank <alerts@city-bank.example>",
+        ["{Unusual activity on|A payment from} your {account|card}"],
+        [
+            "We detected unusual activity and limited your {card|account}.",
+            "Your payment could not be completed.",
+            "Call the number on your card, or come to {a branch|the counter} on Monday.",
+        ],
+    ),
+    (
         "Help desk <help@example.org>",
         ["Your {password|certificate} expires {next week|on Friday}", "Your mailbox is nearly full"],
         [
@@ -76,8 +85,8 @@ PHISH = (
 )
 # Whether it is spam, its topics, and its share of the mail.
 KINDS = [
-    (False, synthetic.HAM, 62),
-    (False, HARD_HAM, 4),
+    (False, synthetic.HAM, 61),
+    (False, HARD_HAM, 5),
     (True, synthetic.SPAM, 28),
     (True, HARD_SPAM, 4),
     (True, [PHISH], 2),
@@ -126,7 +135,8 @@ def request_for(rng, topic, moment):
     return Request(envelope, written.as_bytes(), wants_particulars=True)
 
 
-def record(store, config, request, scan, moment):
+def passed(store, config, request, scan, moment):
+    """The message's entry. It is held, if that was decided."""
     journal, envelope = Recorded(), request.envelope
     passage = Passage(config, envelope, len(request.raw), scan, journal)
     if passage.is_to_be_held:
@@ -140,10 +150,15 @@ def record(store, config, request, scan, moment):
         )
     for outcome in passage.outcomes:
         passage.record(outcome, "a sample, which was not sent on")
-    entry = replace(journal.entry, time=moment)
-    store.journal.add([entry])
-    store.tallies.add([entry])
-    return entry
+    return replace(journal.entry, time=moment)
+
+
+def correct_some_mistakes(store, rng, labels, entries):
+    for is_spam, entry in zip(labels, entries, strict=True):
+        outcome = entry.outcomes[0]
+        is_mistake = outcome.action == "deliver" and is_spam != (outcome.verdict == "spam")
+        if is_mistake and (not is_spam or rng.random() < MISSES_CORRECTED):
+            store.ledger.teach(teaching.corrections(entry, [outcome.user], spam=is_spam, reason="a sample"))
 
 
 def fill(config, count=MESSAGES):
@@ -154,14 +169,10 @@ def fill(config, count=MESSAGES):
     with closing(Pipeline(replace(config, dns=None), current_tables(config))) as pipeline:
         [scans] = pipeline.scan_batches([requests], workers=1)
     with open_store(config) as store, store.database.transaction():
-        for is_spam, request, scan, moment in zip(labels, requests, scans, times, strict=True):
-            entry = record(store, config, request, scan, moment)
-            outcome = entry.outcomes[0]
-            is_mistake = outcome.action == "deliver" and is_spam != (outcome.verdict == "spam")
-            if is_mistake and (not is_spam or rng.random() < MISSES_CORRECTED):
-                store.ledger.teach(
-                    teaching.corrections(entry, [outcome.user], spam=is_spam, reason="part of the sample")
-                )
+        entries = [passed(store, config, *each) for each in zip(requests, scans, times, strict=True)]
+        store.journal.add(entries)
+        store.tallies.add(entries)
+        correct_some_mistakes(store, rng, labels, entries)
         rules.add(store, config, "block", "jackpot.example", domain="example.com", by=BY)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -255,3 +256,17 @@ def test_other_commands_do_not_load_the_framework():
         "print(*{'flask', 'werkzeug', 'uvicorn', 'jinja2'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"
+
+
+def test_a_label_that_looks_wrong_is_listed_and_forgotten(site):
+    misfiled = mail.message(
+        "Claim your cash prize now. No risk, guaranteed!", "You won <b>", "win@lucky.example"
+    )
+    site.train([*mail.hams(150), *mail.spams(5, seed=8), misfiled], mail.spams(150))
+    admin = Visitor(with_console(site).serve())
+    admin.log_in()
+    [row] = [row for row in admin.get("/learning/doubts").text.split("<li") if "You won &lt;b&gt;" in row]
+    assert "Taught as good" in row
+    admin.post(re.search(r'action="([^"]*)"', row)[1])
+    assert "You won &lt;b&gt;" not in admin.get("/learning/doubts").text
+    assert site.counts() == (155, 150)

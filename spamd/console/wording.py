@@ -98,7 +98,7 @@ def kind_of_lesson(authority: int) -> str:
 
 def pull(log_odds: float) -> str:
     strength = next((words for least, words in _STRENGTHS if abs(log_odds) >= least), None)
-    return f"{strength} {'against' if log_odds > 0 else 'in favour'}" if strength else "hardly counts"
+    return f"{strength} {'suspect' if log_odds > 0 else 'reassuring'}" if strength else "hardly counts"
 
 
 def fate(outcome: RecipientOutcome) -> str:
