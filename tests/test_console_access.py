@@ -15,16 +15,21 @@ from pathlib import Path
 import pytest
 
 from corpora import traffic
+from spamd.config import Config
 from spamd.console import searching, throttle
 from spamd.console.app import console_app
 from spamd.console.current import Daemon
 from spamd.console.logins import Logins
+from spamd.desk import lessons, teaching, thresholds
+from spamd.store import teachers
 from spamd.store.opening import open_store
 from spamd.store.searching import Search
 from tests.support import mail, passing
 from tests.support.console import Visitor, with_console
 from tests.support.servers import certificate
 from tests.support.site import Site
+
+pytest_plugins = ["tests.support.stores"]
 
 
 @pytest.fixture(scope="module")
@@ -258,15 +263,29 @@ def test_other_commands_do_not_load_the_framework():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"
 
 
-def test_a_label_that_looks_wrong_is_listed_and_forgotten(site):
-    misfiled = mail.message(
-        "Claim your cash prize now. No risk, guaranteed!", "You won <b>", "win@lucky.example"
-    )
-    site.train([*mail.hams(150), *mail.spams(5, seed=8), misfiled], mail.spams(150))
+def test_labels_that_look_wrong_are_listed_and_forgotten(site):
+    site.train([*mail.hams(150), *mail.spams(5, seed=8)], mail.spams(150))
     admin = Visitor(with_console(site).serve())
     admin.log_in()
-    [row] = [row for row in admin.get("/learning/doubts").text.split("<li") if "You won &lt;b&gt;" in row]
-    assert "Taught as good" in row
-    admin.post(re.search(r'action="([^"]*)"', row)[1])
-    assert "You won &lt;b&gt;" not in admin.get("/learning/doubts").text
-    assert site.counts() == (155, 150)
+    listed = admin.get("/learning/doubts")
+    first, *others = re.findall(r'action="(/learning/[^"]*)"', listed.text)
+    assert listed.words.count("Taught as good") == 1 + len(others) >= 3
+    admin.post(first)
+    assert first not in admin.get("/learning/doubts").text
+    site.wait_for_model(154, 150)
+
+
+def test_the_pages_own_queries_work_on_either_database(store):
+    kept, other = passing.record(store, *(passing.entry(raw, verdict="unsure") for raw in mail.hams(2)))
+    teaching.teach(store, Config(), kept.id, spam=False, user="ann@example.org")
+    [effect] = thresholds.effects(store, Config(), {"spam": 0.6}, "example.org", since=0)
+    assert (effect.is_stricter, effect.ham, effect.unlabelled, effect.likely_spam) == (True, 1, 1, 1)
+    assert ([effect.labelled_ham[0].id], [effect.likeliest_ham[0].id]) == ([kept.id], [other.id])
+    its_own = thresholds.with_changes(Config(), {"spam": 0.8}, "example.org")
+    assert thresholds.effects(store, its_own, {"spam": 0.6}, None, since=0)[0].total == 0
+    assert [teacher[:4] for teacher in teachers.busiest(store.database, 5)] == [("ann@example.org", 1, 0, 1)]
+    [lesson] = lessons.latest(store, "ann@example.org", 5)
+    withdrawn = lessons.withdraw(store, [lesson.event.seq])
+    assert store.ledger.counts() == (0, 0)
+    lessons.restore(store, withdrawn)
+    assert store.ledger.counts() == (1, 0)

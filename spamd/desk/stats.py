@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from spamd.policy.verdict import LABELS
 from spamd.store import mistakes
+from spamd.store.mistakes import Mistake
 from spamd.store.store import Store
 from spamd.store.tallies import day_of
 
@@ -22,6 +23,11 @@ class Figures(NamedTuple):
 
 def by_day_and_domain(store: Store, since: float) -> list[Figures]:
     """Oldest first. A mistake counts on the day of the verdict, whenever it was corrected."""
+    return with_mistakes(store, since, mistakes.corrected(store, since))
+
+
+def with_mistakes(store: Store, since: float, corrected: Iterable[Mistake]) -> list[Figures]:
+    """The same, for a caller that has the mistakes already."""
     found: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for tally in store.tallies.verdicts(since):
         counts = found[tally.day, tally.domain]
@@ -29,7 +35,7 @@ def by_day_and_domain(store: Store, since: float) -> list[Figures]:
         counts[tally.verdict] += tally.total
         if tally.action in _ACTIONS:
             counts[_ACTIONS[tally.action]] += tally.total
-    for mistake in mistakes.corrected(store, since):
+    for mistake in corrected:
         name = "corrected_to_spam" if mistake.was_spam else "corrected_to_ham"
         found[day_of(mistake.time), mistake.domain][name] += 1
     return [Figures(day, domain, counts) for (day, domain), counts in sorted(found.items())]

@@ -37,7 +37,8 @@ def page() -> str:
     except StoreError as error:
         return render_template("overview.html", advice=advice.without_store(error), status=None)
     since = start_of(days)
-    figures = stats.by_day_and_domain(store, since)
+    corrected = mistakes.corrected(store, since)
+    figures = stats.with_mistakes(store, since, corrected)
     totals = stats.total(figures)
     domains = sorted(stats.summed_by("domain", figures).items(), key=lambda row: -row[1]["messages"])
     return render_template(
@@ -50,7 +51,7 @@ def page() -> str:
         totals=totals,
         held=store.held.count(),
         chart=bars.stacked(_hours(since) if days == 1 else _days(days, stats.summed_by("day", figures))),
-        corrected=_latest_mistakes(since),
+        corrected=_latest(corrected),
         domains=domains[:_MOST_DOMAINS],
     )
 
@@ -100,8 +101,7 @@ def _days(count: int, by_day: dict[str, Counter[str]]) -> list[bars.Period]:
     ]
 
 
-def _latest_mistakes(since: float) -> list[Corrected]:
-    store = current.store()
-    was_spam = {mistake.id: mistake.was_spam for mistake in mistakes.corrected(store, since) if mistake.id}
-    entries = store.journal.with_ids(list(was_spam)[:_MOST_MISTAKES])
+def _latest(corrected: list[mistakes.Mistake]) -> list[Corrected]:
+    was_spam = {mistake.id: mistake.was_spam for mistake in corrected if mistake.id}
+    entries = current.store().journal.with_ids(list(was_spam)[:_MOST_MISTAKES])
     return [Corrected(entry, was_spam[entry.id]) for entry in entries]
