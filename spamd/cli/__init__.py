@@ -12,6 +12,7 @@ import click
 from spamd import __version__
 from spamd.cli import commands
 from spamd.errors import SpamdError
+from spamd.isolation.memory import keep_freed_memory
 from spamd.text import printable
 
 _MODULES = {
@@ -50,6 +51,7 @@ def main() -> None:
     # Our matrices are tiny; BLAS threads would only cost start-up time and get in fork's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(20_000)  # a batch of mail is many small objects, none of them in cycles
+    keep_freed_memory()
     try:
         program(prog_name="spamd")
     except (SpamdError, OSError) as error:

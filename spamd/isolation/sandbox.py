@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 from spamd.isolation import channel
+from spamd.isolation.memory import keep_freed_memory
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -134,6 +135,7 @@ def _serve(
 ) -> NoReturn:
     try:
         _confine(connection.fileno())
+        keep_freed_memory()
         starting_size = _address_space()
         while True:
             jobs, seconds = channel.receive(connection)
