@@ -75,12 +75,16 @@ class Summary:
         return [source for source, count in self.forwards.items() if count > self.messages[source] / 2]
 
 
-def opened(item: paths.Item) -> Entity | Skipped:
+def why_skipped(item: paths.Item) -> Skipped | None:
     if item.problem or not looks_like_mail(item.raw):
         return Skipped(item.origin, item.problem or paths.NOT_MAIL)
-    message = parse(item.raw)
-    reason = mbox.why_not_mail(message) if item.in_mbox else None
-    return Skipped(item.origin, reason) if reason else message
+    if item.in_mbox and mbox.may_not_be_mail(item.raw) and (reason := mbox.why_not_mail(parse(item.raw))):
+        return Skipped(item.origin, reason)
+    return None
+
+
+def opened(item: paths.Item) -> Entity | Skipped:
+    return why_skipped(item) or parse(item.raw)
 
 
 def batches(*locations: str, advance: Advance | None = None) -> Iterator[list[paths.Item]]:

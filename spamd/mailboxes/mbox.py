@@ -171,6 +171,15 @@ def _pieces_until(
             exhausted = not window.fill(len(window.data) + 1)
 
 
+def may_not_be_mail(raw: bytes) -> bool:
+    """Whether `why_not_mail` could find anything. It costs a tenth of parsing the message."""
+    end = _HEADER_END.search(raw, 0, _HEAD)
+    if end is None:
+        return True
+    header = raw[: end.start()].lower()
+    return b"x-mozilla-status" in header or b"x-status" in header or b"x-imap" in header
+
+
 def why_not_mail(message: Entity) -> str | None:
     is_deleted = (
         _hexadecimal(message.get(b"x-mozilla-status")) & _EXPUNGED

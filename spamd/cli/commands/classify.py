@@ -61,7 +61,7 @@ def command(
 
 
 def _is_wanted(item: paths.Item) -> bool:
-    if isinstance(skipped := bulk.opened(item), bulk.Skipped):
+    if skipped := bulk.why_skipped(item):
         common.note(f"skipped {skipped.origin}: {skipped.reason}")
         return False
     return True
