@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,10 +25,12 @@ from spamd.protocols.spamc_framing import Exit, failure
 
 _HANDSHAKE_SECONDS = 20
 _REPORT_SECONDS = 0.5
+_SWITCH_SECONDS = 0.0005  # that mail waits at most while the journal's thread prepares a batch
 _log = logging.getLogger(__name__)
 
 
 def run(context: Context, listeners: Sequence[Listener]) -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # a full collection would stall mail, and copy pages shared with the supervisor
     uvloop.run(_serve(context, listeners))
 

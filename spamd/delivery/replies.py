@@ -31,8 +31,10 @@ class Reply(NamedTuple):
         return self.code < 300
 
     def __bytes__(self) -> bytes:
-        *leading, last = self.lines
-        return b"".join(b"%d-%s\r\n" % (self.code, line) for line in leading) + b"%d %s" % (self.code, last)
+        last = b"%d %s" % (self.code, self.lines[-1])
+        if len(self.lines) == 1:
+            return last
+        return b"".join([b"%d-%s\r\n" % (self.code, line) for line in self.lines[:-1]]) + last
 
     def __str__(self) -> str:
         return f"{self.code} {b' '.join(self.lines).decode(errors='replace')}"

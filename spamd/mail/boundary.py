@@ -10,6 +10,7 @@ in a folder reads like the copy on the wire.
 
 import re
 from itertools import islice
+from operator import itemgetter
 
 from spamd.mail.message import Field
 
@@ -70,9 +71,9 @@ class _Hop:
 
 def without_foreign_results(fields: list[Field]) -> list[Field]:
     """`fields`, with only those Authentication-Results that the site added before spamd saw the message."""
-    claims = [at for at, (name, _) in enumerate(fields) if name == _RESULTS]
-    if not claims:
+    if _RESULTS not in map(itemgetter(0), fields):
         return fields
+    claims = [at for at, (name, _) in enumerate(fields) if name == _RESULTS]
     places = (at for at, (name, _) in enumerate(fields) if name == _RECEIVED)
     hops = {at: _Hop(fields[at][1]) for at in islice(places, _MOST_HOPS)}
     dropped = set(claims).difference(at for at in claims[:_MOST_CLAIMS] if _is_believed(at, fields, hops))

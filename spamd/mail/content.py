@@ -19,6 +19,7 @@ _BY_ACCIDENT = 2  # pasted text brings one or two along
 
 _WHITE_SPACE_TO_SPACE = bytes(ord(" ") if chr(byte).isspace() else byte for byte in range(256))
 _SPACES = re.compile(b"   *")
+_MOST_ROOMS = 8  # of a longer text, only the ends are looked at
 
 
 @dataclass(slots=True)
@@ -56,8 +57,11 @@ def has_split_words(text: str) -> bool:
 
 def squeezed(text: str, room: int) -> str:
     """White space is collapsed first, so that blank lines cannot push words out. Keeps both ends."""
-    if len(text) <= room and text.isascii():  # most mail, at a third of the cost
-        return _SPACES.sub(b" ", text.encode().translate(_WHITE_SPACE_TO_SPACE)).strip().decode()
+    if len(text) <= _MOST_ROOMS * room:
+        narrow = text.encode("latin-1", "ignore")
+        if len(narrow) == len(text):  # most mail, at a third of the cost
+            single_spaced = _SPACES.sub(b" ", narrow.translate(_WHITE_SPACE_TO_SPACE))
+            return both_ends(single_spaced.strip().decode("latin-1"), room)
     words_at_each_end = room // 4  # enough to fill the room, and a bound on the work
     words = text.split(None, 2 * words_at_each_end)
     if len(words) > 2 * words_at_each_end:

@@ -72,6 +72,9 @@ def _with_plain_line_ends(data: bytes) -> bytes:
         return data
     if _has_only_carriage_returns(data):
         return data.replace(b"\r", b"\n")
+    without = data.replace(b"\r", b"")
+    if without.replace(b"\n", b"\r\n") == data:  # as on the wire; single bytes are the fastest to find
+        return without
     return data.replace(b"\r\n", b"\n").replace(b"\r", b" ")
 
 

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections import Counter
 from functools import lru_cache
+from operator import itemgetter
 
 from spamd.mail import limits
 from spamd.mail.decoding import header_text
@@ -40,6 +41,7 @@ _MOST_STRUCTURED = 10  # of each are kept, however little room is left
 # What follows the configured prefix in our own headers.
 _VERDICT = "-verdict"
 _OUR_ENDINGS = (_VERDICT, "-flag", "-status", "-level", "-probability", "-note", "-id")
+_NAME = itemgetter(0)
 _QUESTION_MARK = ord("?")  # of an encoded word; one byte is much faster to look for than two
 
 
@@ -66,9 +68,9 @@ def _as_it_reached_us(fields: list[Field]) -> list[tuple[str, bytes]]:
 
 def _without_our_verdict(fields: list[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
     """Our headers can have any prefix. The one that ends in -Verdict gives it away."""
-    prefixes = [name.removesuffix(_VERDICT) for name, _ in fields if name.endswith(_VERDICT)]
-    if not prefixes:
+    if _VERDICT not in " ".join(map(_NAME, fields)):  # much faster than a look at each
         return fields
+    prefixes = [name.removesuffix(_VERDICT) for name, _ in fields if name.endswith(_VERDICT)]
     ours = {prefix + ending for prefix in prefixes for ending in _OUR_ENDINGS}
     return [(name, value) for name, value in fields if name not in ours]
 

@@ -4,8 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from imapclient import imap_utf7
-
 from spamd.mailboxes.base import Place
 
 
@@ -124,6 +122,10 @@ def folder_path(file_names: Iterable[str]) -> list[str]:
 
 
 def _decoded(name: str) -> str:
+    if "&" not in name:
+        return name
+    from imapclient import imap_utf7  # slow to import, with all its network code
+
     try:
         return str(imap_utf7.decode(name.encode("ascii")))
     except UnicodeError:  # already UTF-8 on disk

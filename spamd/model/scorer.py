@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from spamd.evidence import signs
@@ -13,6 +14,7 @@ from spamd.model.tables import Tables
 from spamd.model.weighing import Weighing
 
 _NO_GROUNDS = -1e-9  # just below an even chance
+_user_key = lru_cache(maxsize=8192)(personal.user_key)
 
 
 class Assessment(NamedTuple):
@@ -40,7 +42,7 @@ class Scorer:
 
     def user(self, names: Iterable[str]) -> int:
         """The first of these names that has a personal layer, or else everyone."""
-        known = (key for key in map(personal.user_key, names) if personal.is_known(self.tables, key))
+        known = (key for key in map(_user_key, names) if personal.is_known(self.tables, key))
         return next(known, personal.EVERYONE)
 
     def assess(self, jobs: Sequence[tuple[Features, Iterable[int]]]) -> list[dict[int, Assessment]]:

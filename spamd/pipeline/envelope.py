@@ -14,7 +14,7 @@ def new_id() -> str:
     return os.urandom(6).hex().upper()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, it would take several times as long to send to a sandbox
 class Envelope:
     via: str  # the protocol or command that brought it
     recipients: Sequence[str] = (NOBODY,)

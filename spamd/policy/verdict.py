@@ -17,7 +17,7 @@ _OVERRULED = logit(0.99)
 _PAST_THRESHOLD = 0.1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, it would take several times as long to send from a sandbox
 class Verdict:
     label: str  # one of LABELS
     probability: float | None = None  # of spam; None for untrained and unscanned

@@ -126,7 +126,7 @@ class Database(ABC):
 
     @abstractmethod
     def expect_many_writes(self) -> None:
-        """This connection is going to write lessons in bulk."""
+        """This connection is going to write in bulk."""
 
     @abstractmethod
     def scrub(self) -> None:

@@ -112,6 +112,7 @@ class JournalWriter:
         if self._store is None:
             self._store = self._connect()
             self._store.database.skip_syncing()
+            self._store.database.expect_many_writes()
         store = self._store
         entries = [item.entry for item in batch if item.entry]
         with store.database.transaction():
