@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from spamd.config.loading import parse
+from spamd.console.logins import Logins
 from spamd.daemon.checkup import mail_server
 from tests.support import mail, senders
 from tests.support.dns import DnsServer
@@ -29,6 +30,13 @@ def test_before_the_first_serve_it_counts_accounts_and_does_not_ask_for_training
     assert "start 'spamd serve', which learns from the 2 accounts" in report
     assert "spamd train" not in report
     assert not site.store.exists()
+
+
+def test_a_console_without_a_password_is_a_warning(site):
+    site.configure(console="http://127.0.0.1:1")
+    assert "warn  console: has no password" in output(site, "doctor")
+    Logins(site.config).set_password("admin", "long enough")
+    assert "ok    console: http://127.0.0.1:1/ has a login" in output(site, "doctor")
 
 
 def test_a_capability_counts_as_permission(site):

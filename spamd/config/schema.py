@@ -87,8 +87,3 @@ def settings_in(section: Shape, prefix: str = "") -> Iterator[Setting]:
             yield Setting(
                 prefix + field.name, shape, field.default_factory() if has_factory else field.default
             )
-
-
-def needing_restart() -> list[str]:
-    """The settings that a reload cannot change."""
-    return [setting.name for setting in settings_in(whole_file()) if setting.shape.notes["restart"]]

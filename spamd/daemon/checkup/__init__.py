@@ -28,6 +28,7 @@ def examine(config_file: str | None) -> Iterator[Finding]:
     if config.relays or config.destination:
         yield connections.next_hop(config, security)
     yield daemon
+    yield from connections.console(config)
     yield from mail_server.examine(config)
 
 

@@ -8,9 +8,12 @@ from contextlib import closing
 
 from spamd.config import Config, endpoints
 from spamd.config.endpoints import Endpoint
+from spamd.console.logins import Logins
+from spamd.daemon import web
 from spamd.daemon.checkup.findings import FAIL, OK, PATIENCE, WARN, Finding
 from spamd.delivery import tls
 from spamd.delivery.next_hop import NextHop, NextHopError
+from spamd.errors import SpamdError
 from spamd.senders.probe import probe
 from spamd.text import header_safe
 
@@ -47,6 +50,21 @@ async def _greet(endpoint: Endpoint, config: Config, security: tls.Security) -> 
     async with asyncio.timeout(PATIENCE):
         hop = await NextHop.connect(endpoint, config, security, hostname)
     hop.close()
+
+
+def console(config: Config) -> Iterator[Finding]:
+    if config.console is None:
+        return
+    try:
+        web.console_tls(config)
+        has_password = any(login.password for login in Logins(config).all().values())
+    except SpamdError as error:
+        yield Finding(FAIL, "console", str(error), "mend that, or set console: off")
+        return
+    if has_password:
+        yield Finding(OK, "console", f"{config.console.url}/ has a login")
+    else:
+        yield Finding(WARN, "console", "has no password, so nobody can log in", "spamd console-password")
 
 
 def daemon(config: Config) -> Finding:

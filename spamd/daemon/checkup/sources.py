@@ -3,12 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 from spamd.config import Config
 from spamd.config.settings import Source
 from spamd.daemon.checkup.findings import FAIL, OK, WARN, Finding, counted
 from spamd.errors import SpamdError
 from spamd.mailboxes.base import Account, Folder, Place
+from spamd.mailboxes.imap import login
 from spamd.mailboxes.sources import Feed, feeds
 
 _PROBLEMS_SHOWN = 3
@@ -21,9 +23,23 @@ def examine(config: Config) -> Iterator[tuple[Finding, int]]:
         for source in feed.sources:
             if not _is_made_by_serve(source, config):
                 yield _finding(source, accounts, problems[source.name])
+            if source.sort and not problems[source.name]:
+                yield _sorting(source), 0
     if not config.learn.sources:
         remedy = "point learn.sources at your mail store; see docs/mailboxes.md"
         yield Finding(WARN, "sources", "none is configured", remedy), 0
+
+
+def _sorting(source: Source) -> Finding:
+    subject = f"sort: {source.imap}"
+    try:
+        with closing(login.as_source(source)) as connection:
+            connection.check_can_move()
+    except (SpamdError, OSError) as error:
+        return Finding(
+            FAIL, subject, str(error), "take sort out of this source; spamd can still learn from it"
+        )
+    return Finding(OK, subject, "the server can move mail safely")
 
 
 def _is_made_by_serve(source: Source, config: Config) -> bool:
