@@ -70,8 +70,16 @@ class Letter:
     def is_wanted(self):
         return self.kind in ("good", "wanted newsletter")
 
+    @property
+    def author(self):
+        return author_of(self.raw)
+
     def chance(self, choice):
         return random.Random(f"{self.name} {choice}")
+
+
+def author_of(raw):
+    return parseaddr(parse(raw).get(b"from").decode("latin-1"))[1]
 
 
 def letters():
@@ -81,7 +89,7 @@ def letters():
     for kind, is_spam in (("good", False), ("spam", True)):
         group = [raw for label, raw in stream if label == is_spam]
         for number, raw in enumerate(group):
-            name, author = f"{kind}{number}", parseaddr(parse(raw).get(b"from").decode("latin-1"))[1]
+            name, author = f"{kind}{number}", author_of(raw)
             readers = users if is_spam else random.Random(author).sample(users, 2)
             sent = number / len(group) * (HISTORY + MONTH) - HISTORY
             found.append(Letter(name, random.Random(name).choice(readers), kind, raw, sent))
@@ -96,6 +104,7 @@ class Mailbox:
         self.inbox, self.junk = mail.make_maildir(root), mail.make_maildir(root / ".Junk")
         self._habits, self._phase = habits, phase
         self._unread, self._unseen_in_junk, self._to_tidy = [], [], []
+        self.junked_authors = set()
 
     def put(self, letter, raw, arrived, *, in_junk, is_read=False):
         folder = self.junk if in_junk else self.inbox
@@ -126,6 +135,7 @@ class Mailbox:
         chance = letter.chance("read")
         junks = {"spam": self._habits.junks_spam, "unwanted newsletter": 1}.get(letter.kind)
         if chance.random() < (self._habits.misfiles if letter.is_wanted else junks):
+            self.junked_authors.add(letter.author)
             if not letter.is_wanted and chance.random() < TIDIED_LATER:
                 letter.junk_at = now + chance.expovariate(1 / MEAN_TIDYING_DELAY)
                 self._to_tidy.append(letter)
@@ -151,6 +161,7 @@ class Month:
         }
         self._letters = letters()
         self.sent, self.misplaced = Counter(), Counter()  # by week and kind
+        self.lost_after_a_slip = 0  # good mail from a sender whom that user had junked
 
     def run(self):
         by_step = defaultdict(list)
@@ -207,6 +218,8 @@ class Month:
                 assert verdict not in (b"", b"unscanned"), letter.name
                 in_junk = verdict == b"spam"
                 self._mailboxes[letter.user].put(letter, stamped, self._clock.now(), in_junk=in_junk)
+                if in_junk and letter.kind == "good":
+                    self.lost_after_a_slip += letter.author in self._mailboxes[letter.user].junked_authors
                 self.sent[letter.sent // WEEK, letter.kind] += 1
                 self.misplaced[letter.sent // WEEK, letter.kind] += in_junk == letter.is_wanted
 
@@ -238,6 +251,7 @@ def report(month):
             )
             cells.append(f"{heading} {misplaced} of {sent}")
         print(f"  {title}: {'; '.join(cells)}")
+    print(f"  good mail in Junk from a sender whom that user had junked: {month.lost_after_a_slip}")
     print(f"  wrong labels at the end: {month.wrong_labels:.1%}", flush=True)
 
 
