@@ -131,7 +131,7 @@ class Learn(Section, frozen=True):
     interval: Annotated[
         Seconds, about("The time between looks at each source, unless a notification comes first")
     ] = MINUTE
-    grace: Annotated[SecondsOrZero, about("How long mail must be left in place before that counts")] = 3 * DAY
+    grace: Annotated[SecondsOrZero, about("How long mail must be left in place before that counts")] = DAY
     max_messages: Annotated[
         int, Meta(gt=0, le=10_000_000), about("The ledger's size. Old inferences go first")
     ] = 200_000
