@@ -19,6 +19,9 @@ from spamd import config
 from tests.support import mail
 from tests.support.waiting import eventually, free_port
 
+# Or each of the many commands that we start would compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 COMMAND = [sys.executable, "-m", "spamd"]
 SMALL_TABLE = 1 << 18
 
