@@ -8,6 +8,8 @@ from spamd.model.tables import Tables
 # In log-odds towards the label: a message that is less sure than the first is moved to the second.
 _DELIBERATE_MARGINS = 3.0, 6.0
 _INFERRED_MARGINS = 1.0, 3.0
+# A first word against the shared model may be a slip, and its message has the pin anyway.
+_MOST_CHANGE_AT_FIRST = 6.0
 _NEEDS_NO_PIN = 8.0
 
 
@@ -38,4 +40,6 @@ def _move_layer(tables: Tables, user: int, lesson: Lesson, message: Features, sh
         # A correction always leaves a mark, because others may pull the shared model away later.
         support = min(support, own_support)
     if support < enough:
-        personal.adjust(tables, user, message, towards * (wanted - support))
+        is_repeated = proven.run_of_user(tables, user, message, lesson.spam) > 0
+        change = wanted - support if is_repeated else min(wanted - support, _MOST_CHANGE_AT_FIRST)
+        personal.adjust(tables, user, message, towards * change)

@@ -28,14 +28,16 @@ def record(tables: Tables, message: Features, spam: bool, sign: int = 1) -> None
 
 
 def record_for_user(tables: Tables, user: int, message: Features, spam: bool) -> None:
-    if message.proven:
-        _add(tables, (user, message.sender, message.proven), spam, 1)
+    """A user's record also has unproven senders, apart from the proven. It counts the latest run of a label."""
+    if message.sender:
+        name = user, message.sender, message.proven
+        _add(tables, name, not spam, -_counts(tables, name)[not spam])
+        _add(tables, name, spam, 1)
 
 
-def is_unwanted_by(tables: Tables, user: int, message: Features) -> bool:
-    """Whether this user has junked mail that really came from this sender."""
-    _, spam = _counts(tables, (user, message.sender, message.proven))
-    return spam > 0
+def run_of_user(tables: Tables, user: int, message: Features, spam: bool) -> int:
+    """How many messages of this sender in a row the user has deliberately given this label."""
+    return _counts(tables, (user, message.sender, message.proven))[spam]
 
 
 def ceiling(tables: Tables, message: Features) -> float:

@@ -6,6 +6,7 @@ can lead the model anywhere by their own lessons, however many they are.
 
 from collections.abc import Iterable
 from enum import Enum, auto
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -26,6 +27,9 @@ _AGREES_WITH_SPAM, _AGREES_WITH_HAM = 0.0, -1.0
 _AGREES_WHILE_FOUNDING = -2.0
 # A user is out of step on a label when more of those lessons were disputed than this number and share.
 _SLIPS, _DISPUTED_SHARE = 3, 0.5
+_FAR_OUT_OF_STEP = 30  # disputed lessons
+_REAL_SAY = 0.01  # as a share of all that was learned with the label
+_PROBATION = 8  # spam lessons, before which nobody can tell
 _ECHOES_PER_HAM = 4
 
 _HELD_PINS = 4096
@@ -48,7 +52,7 @@ class Standing(msgspec.Struct, array_like=True):
     lessons: int = 0
     judged: int = 0
     disputed: int = 0
-    founding: int = 0  # taken only because the site was new
+    taken: int = 0
 
     @property
     def is_out_of_step(self) -> bool:
@@ -57,7 +61,7 @@ class Standing(msgspec.Struct, array_like=True):
 
 class Record(msgspec.Struct):
     standings: dict[str, tuple[Standing, Standing]] = {}  # by owner: of their ham, and of their spam
-    barred: set[tuple[str, bool]] = set()  # owners and labels that have no part in founding
+    barred: set[tuple[str, bool]] = set()  # owners and labels that are held from the start
     echoes_left: int = 0
 
 
@@ -95,19 +99,28 @@ class Reach:
             for own, operators in zip(standings[owner], standings[OPERATOR], strict=True)
         )
 
+    def sole_user(self) -> str | None:
+        """The user who speaks for the site, if one does."""
+        first_two = islice(self.record.standings, 2)
+        return next((owner for owner in first_two if owner != OPERATOR and self.speaks_for_site(owner)), None)
+
     def is_founder(self, owner: str, spam: bool) -> bool:
         """Without the operator's training, the first lessons come from users who have taught both labels."""
-        if self._has_trained(OPERATOR) or (owner, spam) in self.record.barred:
+        if self._has_trained(OPERATOR):
             return False
         return self._has_trained(owner) and not self.standing(owner, spam).is_out_of_step
 
-    def misleading_founders(self) -> set[tuple[str, bool]]:
+    def misleading(self, learned: list[int]) -> set[tuple[str, bool]]:
+        """Owners and labels that turned out to be far out of step after they had had a real say."""
         return {
             (owner, bool(spam))
             for owner, both in self.record.standings.items()
             for spam, standing in enumerate(both)
-            if standing.founding and standing.is_out_of_step
-        }
+            if standing.disputed >= _FAR_OUT_OF_STEP
+            and standing.is_out_of_step
+            and standing.taken > _REAL_SAY * learned[spam]
+            and not self.speaks_for_site(owner)
+        } - self.record.barred
 
     def hear(self, taught: TaughtMessage, message: Features) -> None:
         """Notes who keeps and who junks this sender. Hearing a lesson twice changes nothing."""
@@ -128,26 +141,33 @@ class Reach:
         # If only flagged mail came back, all that live mail has in common would be learned as spam.
         if lesson.authority == Authority.ECHO and not self.record.echoes_left:
             return Ruling.HELD
+        if self.is_barred(lesson):
+            return Ruling.HELD
         if lesson.owner == OPERATOR:
             ruling = Ruling.TAKEN
         elif min(learned) < MINIMUM_OF_EACH:
             ruling = self._rule_untrained(lesson, learned)
         else:
             ruling = self._rule_trained(lesson, message, log_odds, learned, is_new=is_new)
-        if ruling != Ruling.HELD and lesson.authority == Authority.ECHO:
-            self.record.echoes_left -= 1
-        elif ruling != Ruling.HELD and lesson.authority == Authority.INFERENCE and not lesson.spam:
-            self.record.echoes_left += _ECHOES_PER_HAM
+        if ruling != Ruling.HELD:
+            self._count_taken(lesson)
         return ruling
+
+    def is_barred(self, lesson: Lesson) -> bool:
+        return (lesson.owner, lesson.spam) in self.record.barred
+
+    def _count_taken(self, lesson: Lesson) -> None:
+        self.standing(lesson.owner, lesson.spam).taken += 1
+        if lesson.authority == Authority.ECHO:
+            self.record.echoes_left -= 1
+        elif lesson.authority == Authority.INFERENCE and not lesson.spam:
+            self.record.echoes_left += _ECHOES_PER_HAM
 
     def _rule_untrained(self, lesson: Lesson, learned: list[int]) -> Ruling:
         """There is no other evidence yet, so no more is taken than it needs to get some."""
         if self.speaks_for_site(lesson.owner):
             return Ruling.TAKEN
-        if learned[lesson.spam] >= MINIMUM_OF_EACH:
-            return Ruling.HELD
-        self.standing(lesson.owner, lesson.spam).founding += 1
-        return Ruling.TAKEN
+        return Ruling.TAKEN if learned[lesson.spam] < MINIMUM_OF_EACH else Ruling.HELD
 
     def _rule_trained(
         self, lesson: Lesson, message: Features, log_odds: float, learned: list[int], *, is_new: bool
@@ -169,13 +189,12 @@ class Reach:
             return Ruling.TAKEN
         if standing.is_out_of_step or is_outvoted:
             return Ruling.HELD
-        if model_agrees:
-            return Ruling.TAKEN
         if is_seconded:
             return Ruling.SECONDED
+        if model_agrees and (standing.judged >= _PROBATION or not spam):
+            return Ruling.TAKEN
         is_founding = learned[spam] < FOUNDING_LESSONS and self.is_founder(owner, spam)
         if is_founding and support >= _AGREES_WHILE_FOUNDING:
-            standing.founding += 1
             return Ruling.TAKEN
         return Ruling.HELD
 

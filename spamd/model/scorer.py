@@ -15,6 +15,8 @@ from spamd.model.weighing import Weighing
 
 _NO_GROUNDS = -1e-9  # just below an even chance
 _user_key = lru_cache(maxsize=8192)(personal.user_key)
+_JUNKED_FOR_GOOD = 3  # messages in a row from one sender, after which the user wants none
+_UNWANTED = 5.0  # log-odds
 
 
 class Assessment(NamedTuple):
@@ -84,8 +86,9 @@ class Scorer:
         if user == personal.EVERYONE or not self._is_calibrated:
             return 0.0
         shift = personal.shift(self.tables, user, features)
-        room = weighing.ceiling - weighing.log_odds
-        # What the user junked may have been forgeries of this sender.
-        if shift > room and not proven.is_unwanted_by(self.tables, user, features):
-            return room
+        junked = proven.run_of_user(self.tables, user, features, spam=True)
+        if junked >= _JUNKED_FOR_GOOD:
+            return max(shift, _UNWANTED - weighing.log_odds)
+        if not junked:  # whatever else the user has junked may have been forgeries of this sender
+            return min(shift, weighing.ceiling - weighing.log_odds)
         return shift

@@ -30,12 +30,12 @@ _BATCH = 32
 _BATCH_SHARE = 16  # a batch is scored before any of it is learned, so it is at most this part of the known
 _OPENING = 300  # messages that a refit counts in advance
 _CALIBRATE_AFTER = 5  # of each label
-_MOST_UNCALIBRATED = 200
+_CALIBRATE_EVERY, _MOST_UNCALIBRATED = 15, 200  # a part of all messages, and at most so many
 _REFIT_AT = 0.25  # changes since the last refit, as a share of all messages
 _BULK, _BULK_SHARE = 20, 0.002  # lessons at once, and as a share of all messages
-_MOST_CORRECTIONS = 0.1  # as a share of the lessons that calibration sees
+_MOST_CORRECTIONS = 0.5  # as a share of all lessons
 _BELIEVED = 0.5
-_LEAST_TRUST_IN_CORRECTION, _LEAST_TRUST_IF_SECONDED = 0.25, 0.5
+_LEAST_TRUST_IN_OPERATOR = 0.25  # in a correction
 _DOUBTED_AMOUNT = 1 / 8  # floats add eighths up exactly
 
 
@@ -44,9 +44,10 @@ class Progress(msgspec.Struct):
 
     changes: int = 0  # since the refit
     tainted: bool = False  # the tables hold traces of something that was forgotten
-    lopsided: bool = False  # they took lessons in bulk, which come sorted by label
+    lopsided: bool = False  # they took lessons in bulk, sorted by label, or from a user who misled
     latest_seq: int = 0
-    corrections: int = 0
+    lessons: int = 0
+    corrections: int = 0  # among those
     uncalibrated: int = 0
     held: set[int] = set()  # messages whose lessons hold only for their own users
     doubts: dict[int, float] = {}  # the chance that a message's label is wrong, where it is above a half
@@ -57,6 +58,12 @@ class _Case(NamedTuple):
     features: Features
     row: Floats  # its clues
     weighing: Weighing
+
+
+class _Personal(NamedTuple):
+    lesson: Lesson
+    message: int
+    features: Features
 
 
 class _Taken(NamedTuple):
@@ -93,53 +100,58 @@ class Trainer:
 
     def learn(self, studied: Iterable[Studied]) -> None:
         """Bring the tables in line with lessons that are new or have changed."""
-        progress, latest_seq, in_bulk = self.progress, self.progress.latest_seq, 0
+        progress, sole_user = self.progress, self.reach.sole_user()
+        applied: list[Lesson] = []
         for batch in self._batches(studied):
             new = [
-                (lesson, taught.message, features)
+                _Personal(lesson, taught.message, features)
                 for taught, features in batch
                 for lesson in taught.lessons
                 if lesson.seq > progress.latest_seq
             ]
-            self._enrol([lesson for lesson, _, _ in new])
+            applied += [each.lesson for each in new]
+            self._enrol([each.lesson for each in new])
             self._learn_shared(batch)
-            self._learn_personal([each for each in new if ordering.is_personal(each[0])])
+            self._learn_personal([each for each in new if ordering.is_personal(each.lesson)])
             progress.changes += len(batch)
-            latest_seq = max([latest_seq, *(lesson.seq for lesson, _, _ in new)])
-            in_bulk += sum(
-                lesson.owner == OPERATOR and lesson.authority.is_deliberate for lesson, _, _ in new
-            )
-        progress.latest_seq = latest_seq
-        progress.lopsided |= in_bulk >= max(_BULK, _BULK_SHARE * len(self.counted))
+        progress.latest_seq = max([progress.latest_seq, *(lesson.seq for lesson in applied)])
         self._untaught.clear()
-        if progress.uncalibrated > min(_MOST_UNCALIBRATED, len(self.counted) // 15):
+        has_lost_say = sole_user is not None and not self.reach.speaks_for_site(sole_user)
+        progress.lopsided |= has_lost_say or self._is_bulk(applied) or bool(self._misleading())
+        if progress.uncalibrated > min(_MOST_UNCALIBRATED, len(self.counted) // _CALIBRATE_EVERY):
             self._calibrate(steps=1)
+
+    def _is_bulk(self, lessons: list[Lesson]) -> bool:
+        trained = sum(
+            each.authority.is_deliberate and self.reach.speaks_for_site(each.owner) for each in lessons
+        )
+        return trained >= max(_BULK, _BULK_SHARE * len(self.counted))
+
+    def _misleading(self) -> set[tuple[str, bool]]:
+        return self.reach.misleading(self.tables.messages.tolist())
 
     def refit(self, taught_messages: Sequence[TaughtMessage], load: Loader) -> None:
         """Fill empty tables. Neither the order of the messages nor their history matters."""
         self._refit_shared(taught_messages, load)
-        if barred := self.reach.misleading_founders():  # start again, without their head start
+        if barred := self._misleading():  # start again without them
             self.tables.buffer[:] = 0
             self._start()
             self.reach.record.barred = barred
             self._refit_shared(taught_messages, load)
         for batch in self._batches(load(ordering.personal(taught_messages))):
             self._learn_personal(
-                [(taught.lessons[0], taught.message, features) for taught, features in batch]
+                [_Personal(taught.lessons[0], taught.message, features) for taught, features in batch]
             )
         self._untaught.clear()
 
     def _enrol(self, lessons: list[Lesson]) -> None:
-        """A second user ends the first one's right to speak for the site, and only a refit undoes that."""
-        speakers = [
-            owner for owner in islice(self.reach.record.standings, 2) if self.reach.speaks_for_site(owner)
-        ]
         self.reach.enrol(lessons)
-        self.progress.lopsided |= not all(map(self.reach.speaks_for_site, speakers))
+        self.progress.lessons += len(lessons)
+        self.progress.corrections += sum(lesson.authority == Authority.CORRECTION for lesson in lessons)
 
     def _refit_shared(self, taught_messages: Sequence[TaughtMessage], load: Loader) -> None:
         lessons = [lesson for taught in taught_messages for lesson in taught.lessons]
-        self.reach.enrol(lessons)
+        self._enrol(lessons)
         operators, users = ordering.operators(taught_messages), ordering.users(taught_messages, self.reach)
         self._learn_from_scratch(load(operators))
         if operators and users:
@@ -203,7 +215,6 @@ class Trainer:
             is_new = lesson.seq > progress.latest_seq
             if lesson.authority == Authority.CORRECTION:
                 self._untaught.setdefault(message, case.weighing.log_odds)
-                progress.corrections += is_new
             learned = self.tables.messages.tolist()
             ruling = self.reach.rule(lesson, case.features, case.weighing.log_odds, learned, is_new=is_new)
             if is_new and counted is None and message not in progress.held:
@@ -225,17 +236,15 @@ class Trainer:
             return
         if ruling == Ruling.HELD:
             standing = self.reach.standing(lesson.owner, lesson.spam)
-            if standing.is_out_of_step or lesson.authority == Authority.ECHO:
+            if standing.is_out_of_step or self.reach.is_barred(lesson) or lesson.authority == Authority.ECHO:
                 return
         self.calibrator.record(int(lesson.spam), case.row, case.features.signs)
         self.progress.uncalibrated += 1
 
     def _is_typical(self, lesson: Lesson) -> bool:
         """Corrections are mistakes by selection, so they are a fair sample only among much other mail."""
-        if lesson.authority != Authority.CORRECTION:
-            return True
-        samples = self.calibrator.seen[[calibration.HAM, calibration.SPAM]].sum()
-        return bool(self.progress.corrections <= _MOST_CORRECTIONS * samples)
+        is_mostly_corrections = self.progress.corrections > _MOST_CORRECTIONS * self.progress.lessons
+        return lesson.authority != Authority.CORRECTION or not is_mostly_corrections
 
     def _trust(self, case: _Case, lesson: Lesson, ruling: Ruling) -> float:
         """The chance that the label is right, given the score and how often labels are wrong here."""
@@ -246,13 +255,12 @@ class Trainer:
         # Mislabelled ham looks much like padded spam, so padding is no witness here.
         log_odds = min(weighing.plain + weighing.unfamiliar, weighing.ceiling)
         among_lessons = log_odds * restraint.caution - restraint.shift
-        with_label = among_lessons + self.calibrator.flips.evidence(lesson.spam)
+        witnesses = 2 if ruling == Ruling.SECONDED else 1
+        with_label = among_lessons + witnesses * self.calibrator.flips.evidence(lesson.spam)
         trust = sigmoid(with_label if lesson.spam else -with_label)
-        if lesson.authority != Authority.CORRECTION:
-            return trust
-        return max(
-            trust, _LEAST_TRUST_IF_SECONDED if ruling == Ruling.SECONDED else _LEAST_TRUST_IN_CORRECTION
-        )
+        if lesson.authority == Authority.CORRECTION and self.reach.speaks_for_site(lesson.owner):
+            return max(trust, _LEAST_TRUST_IN_OPERATOR)
+        return trust
 
     def _practise_padding(self, taken: list[_Taken]) -> None:
         sure = [each for each in taken if each.trust > 0.9]
@@ -294,13 +302,13 @@ class Trainer:
     def _prior(self) -> float:
         """Keeps common tokens from soaking up a lopsided class ratio. That of corrections means nothing."""
         ham, spam = (self.tables.believed + 1).tolist()
-        return math.log(spam / ham) * max(0.0, 1 - self.progress.corrections / (ham + spam))
+        return math.log(spam / ham) * max(0.0, 1 - self.progress.corrections / (self.progress.lessons + 1))
 
     def _calibrate(self, steps: int) -> None:
         self.calibrator.fit(self.tables, steps)
         self.progress.uncalibrated = 0
 
-    def _learn_personal(self, lessons: list[tuple[Lesson, int, Features]]) -> None:
+    def _learn_personal(self, lessons: list[_Personal]) -> None:
         if not lessons:
             return
         messages = [features for _, _, features in lessons]
