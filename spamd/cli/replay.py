@@ -21,6 +21,15 @@ index_option = click.option(
 )
 
 
+def percentage(text: str) -> float:
+    """A bare number of 0.1 or more could be meant either way, so it needs its sign."""
+    is_percent = text.endswith("%")
+    rate = float(text.removesuffix("%")) / (100 if is_percent else 1)
+    if not 0 <= rate < 1 or (rate >= 0.1 and not is_percent):
+        raise ValueError(f"write a percentage below 100, such as 0.1% or 3%, not {text!r}")
+    return rate
+
+
 def labelled_mail(
     config: Config, index: Path | None, ham: Sequence[str], spam: Sequence[str]
 ) -> list[Prepared]:
@@ -47,4 +56,4 @@ def replay_with_progress(
     stream: list[Prepared], config: Config, kinds: Sequence[Kind], feedback: Feedback
 ) -> list[Scores]:
     with common.progress("Replaying", stream.__len__) as bar:
-        return replay(stream, config, kinds, feedback, bar.advance)
+        return replay(stream, config, kinds, feedback, bar.advance, streams.wire_signs(config, stream))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spamd.evaluation.replay import Scores
+from spamd.model import logistic
 from spamd.model.counts import Floats
 
 Labels = NDArray[np.bool_]
@@ -38,25 +39,29 @@ def measure(scores: Scores) -> Measures:
     kind, spam, log_odds, verdicts = scores
     area, low, high = one_minus_roca(spam, log_odds)
     return Measures(
-        kind,
-        int((~spam).sum()),
-        int(spam.sum()),
-        100 * area,
-        (100 * low, 100 * high),
-        {f"{rate:.1%}": 100 * missed_at(spam, log_odds, rate) for rate in (0.001, 0.01)},
-        int((verdicts[~spam] == "spam").sum()),
-        int((verdicts[~spam] == "unsure").sum()),
-        int(np.isin(verdicts[spam], ("ham", "unsure")).sum()),
-        int((verdicts[spam] == "unsure").sum()),
-        int((verdicts == "untrained").sum()),
-        float(np.logaddexp(0, np.where(spam, -log_odds, log_odds)).mean()),
-        calibration_error(spam, log_odds),
+        kind=kind,
+        ham=int((~spam).sum()),
+        spam=int(spam.sum()),
+        one_minus_roca_percent=100 * area,
+        one_minus_roca_interval=(100 * low, 100 * high),
+        spam_missed_percent_at_ham_lost={
+            f"{rate:.1%}": 100 * missed_at(spam, log_odds, rate) for rate in (0.001, 0.01)
+        },
+        ham_lost=int((verdicts[~spam] == "spam").sum()),
+        ham_unsure=int((verdicts[~spam] == "unsure").sum()),
+        spam_missed=int(np.isin(verdicts[spam], ("ham", "unsure")).sum()),
+        spam_unsure=int((verdicts[spam] == "unsure").sum()),
+        untrained=int((verdicts == "untrained").sum()),
+        # The mean of -log of the probability that was given to the true label.
+        log_loss=float(np.logaddexp(0, np.where(spam, -log_odds, log_odds)).mean()),
+        calibration_error=calibration_error(spam, log_odds),
     )
 
 
 def one_minus_roca(spam: Labels, log_odds: Floats) -> tuple[float, float, float]:
     """The share of ham-spam pairs in the wrong order, and DeLong's 95% interval for it."""
     hams, spams = np.sort(log_odds[~spam]), np.sort(log_odds[spam])
+    # For each message, the share of the other class that it is ranked wrongly against.
     per_ham, per_spam = _share_below(spams, hams), 1 - _share_below(hams, spams)
     area = float(per_ham.mean())
     if not 0 < area < 1:
@@ -68,7 +73,9 @@ def one_minus_roca(spam: Labels, log_odds: Floats) -> tuple[float, float, float]
 
 
 def _share_below(ordered: Floats, values: Floats) -> Floats:
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(ordered))
+    """Ties count half."""
+    below, not_above = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
+    return (below + not_above) / (2 * len(ordered))
 
 
 def highest_ham_kept(spam: Labels, log_odds: Floats, ham_lost: float) -> float:
@@ -83,7 +90,7 @@ def missed_at(spam: Labels, log_odds: Floats, ham_lost: float) -> float:
 
 def reliability(spam: Labels, log_odds: Floats) -> tuple[Floats, Floats, Floats]:
     """Per bin of probability: messages, the spam predicted among them, and the spam found."""
-    probabilities = 0.5 + 0.5 * np.tanh(log_odds / 2)
+    probabilities = logistic.probabilities(log_odds)
     bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)
     sizes, predicted, found = (
         np.bincount(bins, values, BINS).astype(float) for values in (None, probabilities, spam)
@@ -92,5 +99,6 @@ def reliability(spam: Labels, log_odds: Floats) -> tuple[Floats, Floats, Floats]
 
 
 def calibration_error(spam: Labels, log_odds: Floats) -> float:
+    """The mean gap between probability and outcome, over the bins."""
     _, predicted, found = reliability(spam, log_odds)
     return float(np.abs(predicted - found).sum() / len(spam))

@@ -1,37 +1,99 @@
-"""Scores each message and only then learns it, with the daemon's code and a ledger in memory."""
+"""Scores each message and only then learns it, with the daemon's trainer, scorer and policy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from spamd.config import Config
 from spamd.config.settings import Kind
-from spamd.evidence.features import featurize
+from spamd.evaluation.feedback import Feedback as Feedback
+from spamd.evidence.features import Features, WireSigns, featurize
 from spamd.mailboxes.bulk import Prepared
 from spamd.model.counts import Floats
-from spamd.model.lessons import OPERATOR, Authority
+from spamd.model.lessons import OPERATOR, Authority, Lesson, Studied, TaughtMessage
 from spamd.model.personal import EVERYONE
-from spamd.pipeline.judge import Judge
+from spamd.model.scorer import Scorer
+from spamd.model.tables import Tables
+from spamd.model.trainer import Trainer
 from spamd.policy.deciding import GTUBE, Facts, decide
-from spamd.store.ledger import NewLesson
 from spamd.store.packing import unpack
-from spamd.store.store import Store
-from spamd.training import follower
 
-
-class Feedback(NamedTuple):
-    delay: int = 0  # messages that arrive before a label does
-    mistakes_only: bool = False  # once verdicts have started
+_BATCH = 32
+_FEATURES_KEPT = 10_000  # about 100 MB; refits featurize the later messages again
 
 
 class Scores(NamedTuple):
     kind: str
-    spam: NDArray[np.bool_]
+    spam: NDArray[np.bool_]  # the true labels
     log_odds: Floats
     verdicts: NDArray[np.str_]
+
+
+class _Read(NamedTuple):
+    features: Features
+    facts: Facts
+
+
+class _Mail:
+    """The stream's features, by position."""
+
+    def __init__(
+        self, stream: Sequence[Prepared], config: Config, wire_signs: Mapping[bytes, WireSigns]
+    ) -> None:
+        self._stream, self._authserv_id, self._wire_signs = stream, config.authserv_id, wire_signs
+        self._kept = list(self._read(range(min(len(stream), _FEATURES_KEPT))))
+
+    def at(self, position: int) -> _Read:
+        return self._kept[position] if position < len(self._kept) else next(self._read([position]))
+
+    def _read(self, positions: Sequence[int]) -> Iterator[_Read]:
+        for start in range(0, len(positions), _BATCH):
+            items = [self._stream[position] for position in positions[start : start + _BATCH]]
+            extracts = [unpack(item.packed) for item in items]
+            wire_signs = [self._wire_signs.get(item.identity) for item in items]
+            for extract, features in zip(
+                extracts, featurize(extracts, self._authserv_id, wire_signs), strict=True
+            ):
+                yield _Read(features, Facts(has_gtube=GTUBE in extract.text))
+
+
+class _Site:
+    """A model that follows the operator's lessons as the daemon's follows the ledger."""
+
+    def __init__(self, mail: _Mail, config: Config, kinds: Sequence[Kind]) -> None:
+        self._mail, self._settings, self._kinds = mail, config.model, kinds
+        self._taught: dict[bytes, TaughtMessage] = {}  # a message's number is its position in the stream
+        self._seq = 0
+        self._refit()
+
+    def teach(self, position: int, identity: bytes, spam: bool, authority: Authority) -> None:
+        if known := self._taught.get(identity):
+            if known.lessons[0].spam == spam:
+                return
+            position, authority = known.message, Authority.CORRECTION
+        self._seq += 1
+        taught = TaughtMessage(position, identity, (Lesson(OPERATOR, spam, authority, self._seq),))
+        self._taught[identity] = taught
+        self._trainer.learn(self._load([taught]))
+        if self._trainer.refit_due:
+            self._refit()
+
+    def _refit(self) -> None:
+        tables, settings = Tables(self._settings.slots), self._settings
+        self._trainer = Trainer(tables)
+        self._trainer.refit(list(self._taught.values()), self._load)
+        self.scorers = [
+            Scorer(tables, kind=kind, alpha=settings.alpha, tfidf=settings.tfidf) for kind in self._kinds
+        ]
+
+    def _load(self, wanted: Sequence[TaughtMessage]) -> Iterator[Studied]:
+        return ((taught, self._mail.at(taught.message).features) for taught in wanted)
+
+
+def _unwatched(messages: int) -> None:
+    """Progress that nobody watches."""
 
 
 def replay(
@@ -39,43 +101,32 @@ def replay(
     config: Config,
     kinds: Sequence[Kind],
     feedback: Feedback,
-    advance: Callable[[int], object] = int,
+    advance: Callable[[int], object] = _unwatched,
+    wire_signs: Mapping[bytes, WireSigns] | None = None,
 ) -> list[Scores]:
-    """The first kind's verdicts are the ones that users see and correct."""
-    configs = [replace(config, allow_senders=(), model=replace(config.model, kind=kind)) for kind in kinds]
-    results: list[list[tuple[float, str]]] = [[] for _ in kinds]
-    with Store(":memory:") as store:
-        model = follower.refit(store, config)
-        for index, item in enumerate(stream):
-            message = unpack(item.packed)
-            features = featurize([message], config.authserv_id)[0]
-            for result, settings in zip(results, configs, strict=True):
-                scorer = Judge(settings, model.trainer.tables).scorer
-                assessment = scorer.assess([(features, [EVERYONE])])[0][EVERYONE]
-                verdict = decide(assessment, Facts(has_gtube=GTUBE in message.text), settings).verdict
-                log_odds = assessment.log_odds if verdict.log_odds is None else verdict.log_odds
-                result.append((log_odds, verdict.label))
-            if (due := index - feedback.delay) >= 0 and (
-                teaching := _feedback(stream[due], results[0][due][1], feedback)
-            ):
-                store.ledger.teach([teaching])
-                current = follower.catch_up(store, config, model)
-                model = (
-                    current if current and not current.trainer.refit_due else follower.refit(store, config)
-                )
-            advance(1)
+    """The first kind's verdicts are the ones that users see and correct. Rules play no part."""
+    mail = _Mail(stream, config, wire_signs or {})
+    site = _Site(mail, config, kinds)
+    log_odds: list[list[float]] = [[] for _ in kinds]
+    verdicts: list[list[str]] = [[] for _ in kinds]
+    was_trained: list[bool] = []
+    for position in range(len(stream)):
+        features, facts = mail.at(position)
+        for kind, scorer in enumerate(site.scorers):
+            assessment = scorer.assess([(features, [EVERYONE])])[0][EVERYONE]
+            verdict = decide(assessment, facts, config).verdict
+            log_odds[kind].append(assessment.log_odds if verdict.log_odds is None else verdict.log_odds)
+            verdicts[kind].append(verdict.label)
+        was_trained.append(assessment.trained)
+        if (due := position - feedback.delay) >= 0:
+            spam = feedback.label(stream[due], mail.at(due).features)
+            if not (feedback.mistakes_only and was_trained[due]):
+                site.teach(due, stream[due].identity, spam, Authority.TRAINING)
+            elif (verdicts[0][due] == "spam") != spam:
+                site.teach(due, stream[due].identity, spam, Authority.CORRECTION)
+        advance(1)
     labels = np.array([item.spam for item in stream], np.bool_)
     return [
-        Scores(
-            kind, labels, np.array([score for score, _ in result]), np.array([label for _, label in result])
-        )
-        for kind, result in zip(kinds, results, strict=True)
+        Scores(kind, labels, np.array(own_log_odds), np.array(own_verdicts))
+        for kind, own_log_odds, own_verdicts in zip(kinds, log_odds, verdicts, strict=True)
     ]
-
-
-def _feedback(item: Prepared, verdict: str, feedback: Feedback) -> NewLesson | None:
-    selective = feedback.mistakes_only and verdict != "untrained"
-    if selective and (verdict == "spam") == item.spam:
-        return None
-    authority = Authority.CORRECTION if selective else Authority.TRAINING
-    return NewLesson(item.identity, item.packed, OPERATOR, item.spam, authority, "replay", "replayed")

@@ -1,35 +1,63 @@
 """Labelled mail in the order it is replayed: from an index, from folders, or from the ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from spamd.config import Config
+from spamd.config.endpoints import domain_key
 from spamd.errors import FolderError, SpamdError
+from spamd.evidence.features import WireSigns
 from spamd.isolation.parallel import cores
-from spamd.mail.identity import identity
-from spamd.mail.message import parse
-from spamd.mailboxes import bulk
+from spamd.mail.message import looks_like_mail, parse
+from spamd.mailboxes import bulk, paths
 from spamd.mailboxes.bulk import Input, Prepared
-from spamd.mailboxes.compression import read_message
+from spamd.pipeline.teaching import readers_for
 from spamd.store.opening import open_store, store_exists
-from spamd.training.teaching import packed_extract
+from spamd.training.studies import study
+from spamd.training.teaching import chunks
+
+_IN_LEDGER = "#"  # the origin of a message from the ledger is this and its number
+
+
+class _Entry(NamedTuple):
+    place: str  # the index and the line
+    path: str
+    spam: bool
+    raw: bytes
 
 
 def from_index(index: Path) -> list[Prepared]:
     """Lines of `spam|ham path`, as in the TREC spam track. Paths start at the index's folder."""
     stream = []
+    with readers_for(_prepared) as readers:
+        for reads in readers.spread(chunks(_entries(index), lambda entry: len(entry.raw)), cores()):
+            for entry, (prepared, overrun) in reads:
+                if prepared is None:
+                    raise FolderError(f"{entry.place}: {entry.path} cannot be read: {overrun}")
+                stream.append(prepared)
+    return stream
+
+
+def _entries(index: Path) -> Iterator[_Entry]:
     for number, line in enumerate(index.read_text("utf-8-sig", "surrogateescape").splitlines(), 1):
         if not line.strip():
             continue
-        label, *path = line.strip().split(None, 1)
+        place, (label, *path) = f"{index}:{number}", line.strip().split(None, 1)
         if label.lower() not in ("ham", "spam") or not path:
-            raise FolderError(f"{index}:{number}: expected 'ham PATH' or 'spam PATH', not {line[:60]!r}")
+            raise FolderError(f"{place}: expected 'ham PATH' or 'spam PATH', not {line[:60]!r}")
         try:
-            message = parse(read_message(index.parent / path[0]))
-        except OSError as error:
-            raise FolderError(f"{index}:{number}: {path[0]}: {error.strerror}") from error
-        stream.append(Prepared(path[0], identity(message), packed_extract(message), label.lower() == "spam"))
-    return stream
+            raw = paths.only_message(str(index.parent / path[0]))
+        except FolderError as error:
+            raise FolderError(f"{place}: {error}") from error
+        if not looks_like_mail(raw):
+            raise FolderError(f"{place}: {path[0]} is not mail")
+        yield _Entry(place, path[0], label.lower() == "spam", raw)
+
+
+def _prepared(entry: _Entry) -> Prepared:
+    found = study(parse(entry.raw))
+    return Prepared(entry.path, found.identities.current, found.packed, entry.spam)
 
 
 def from_folders(inputs: Sequence[Input], config: Config) -> list[Prepared]:
@@ -47,10 +75,36 @@ def from_ledger(config: Config) -> list[Prepared]:
         packed = store.ledger.packed(taught.message for taught in taught_messages)
     return _interleaved(
         [
-            Prepared(f"#{message}", key, packed[message], lessons[0].spam)
+            Prepared(f"{_IN_LEDGER}{message}", key, packed[message], lessons[0].spam)
             for message, key, lessons in taught_messages
         ]
     )
+
+
+def wire_signs(config: Config, stream: Sequence[Prepared]) -> Mapping[bytes, WireSigns]:
+    """What the sender checks found when the ledger's messages passed. Mail from files has none."""
+    identities = [item.identity for item in stream if item.origin.startswith(_IN_LEDGER)]
+    if not identities or not store_exists(config):
+        return {}
+    with open_store(config) as store:
+        return store.wire_signs.of(identities)
+
+
+def taught_at(config: Config, domain: str) -> set[bytes]:
+    """The identities of the messages that users of this domain have taught."""
+    with open_store(config) as store:
+        _, taught_messages = store.ledger.taught_messages()
+    owners = {lesson.owner for taught in taught_messages for lesson in taught.lessons}
+    users = {
+        owner
+        for owner in owners
+        if "@" in owner and domain_key(owner.rpartition("@")[2]) == domain_key(domain)
+    }
+    return {
+        taught.identity
+        for taught in taught_messages
+        if any(lesson.owner in users for lesson in taught.lessons)
+    }
 
 
 def _interleaved(stream: list[Prepared]) -> list[Prepared]:

@@ -42,10 +42,12 @@ _ASSUMED_PADDED = 0.12  # of spam
 # mistakes, and a few lessons may be luck. Each of these makes the log-odds a little less sure.
 _LEAST_CAUTION = 1.07
 _CAUTION_PER_FLIP, _MOST_FLIP_CAUTION = 7, 0.25
-_FEW_LESSONS = 15
+_FEW_LESSONS = 25
+
+_VOTES_IF_CORRECTED, _MARGINS_IF_CORRECTED = 0.6, 1.6
 
 # Mail is strange if less of it is known than of all but this share of spam, by this much to spare.
-_STRANGE_LETTERS, _STRANGE_HEADERS = (0.005, 0.1), (0.02, 0.02)
+_STRANGE_LETTERS, _STRANGE_HEADERS = (0.005, 0.1), (0.02, 0.0)
 _CLEARLY_LESS = 0.1  # than is usual, however alike the spam is
 _SPARE_IF_FEW = 1.0  # divided by the number of samples
 
@@ -110,6 +112,15 @@ def start(tables: Tables) -> None:
     """For tables that have learned nothing."""
     tables.calibration[PLAIN], tables.calibration[PADDED] = _PLAIN_PRIOR.mean, _PADDED_PRIOR.mean
     tables.restraint[:] = restraint.NONE
+
+
+def for_corrections_alone(tables: Tables) -> None:
+    """Mistakes are no fair sample, so nothing can be fitted. They mislead counts more than token weights."""
+    start(tables)
+    tables.sign_shifts[:] = 0
+    tables.calibration[PLAIN, clues.VOTES] *= _VOTES_IF_CORRECTED
+    tables.calibration[PLAIN, clues.MARGINS] = _MARGINS_IF_CORRECTED
+    tables.restraint[:] = restraint.NONE._replace(caution=_caution_for_few(tables))
 
 
 class Calibrator:
@@ -189,8 +200,11 @@ class Calibrator:
 
     def _caution(self, tables: Tables) -> float:
         for_flips = min(_CAUTION_PER_FLIP * sum(self.flips) / 2, _MOST_FLIP_CAUTION)
-        for_few_lessons = math.sqrt(1 + _FEW_LESSONS / (tables.believed.min() + 1))
-        return max(_LEAST_CAUTION + for_flips, for_few_lessons)
+        return max(_LEAST_CAUTION + for_flips, _caution_for_few(tables))
+
+
+def _caution_for_few(tables: Tables) -> float:
+    return math.sqrt(1 + _FEW_LESSONS / (tables.believed.min() + 1))
 
 
 def _sign_columns(signs: NDArray[np.uint16]) -> tuple[NDArray[np.intp], Floats]:

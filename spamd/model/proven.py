@@ -28,7 +28,7 @@ def record(tables: Tables, message: Features, spam: bool, sign: int = 1) -> None
 
 
 def record_for_user(tables: Tables, user: int, message: Features, spam: bool) -> None:
-    """A user's record also has unproven senders, apart from the proven. It counts the latest run of a label."""
+    """A user's record counts the latest run of one label. It has unproven senders too, kept apart."""
     if message.sender:
         name = user, message.sender, message.proven
         _add(tables, name, not spam, -_counts(tables, name)[not spam])

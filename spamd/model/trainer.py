@@ -16,7 +16,7 @@ from spamd.model import calibration, clues, ordering, personalising, proven, upd
 from spamd.model.calibration import Calibrator
 from spamd.model.counts import Floats
 from spamd.model.lessons import MINIMUM_OF_EACH as MINIMUM_OF_EACH
-from spamd.model.lessons import OPERATOR, Authority, Lesson, Studied, TaughtMessage
+from spamd.model.lessons import Authority, Lesson, Studied, TaughtMessage
 from spamd.model.odds import sigmoid
 from spamd.model.padding import Padder
 from spamd.model.reach import Reach, Ruling
@@ -33,7 +33,7 @@ _CALIBRATE_AFTER = 5  # of each label
 _CALIBRATE_EVERY, _MOST_UNCALIBRATED = 15, 200  # a part of all messages, and at most so many
 _REFIT_AT = 0.25  # changes since the last refit, as a share of all messages
 _BULK, _BULK_SHARE = 20, 0.002  # lessons at once, and as a share of all messages
-_MOST_CORRECTIONS = 0.5  # as a share of all lessons
+_ENOUGH_TO_CALIBRATE = 30  # other lessons of a label, however many corrections there are
 _BELIEVED = 0.5
 _LEAST_TRUST_IN_OPERATOR = 0.25  # in a correction
 _DOUBTED_AMOUNT = 1 / 8  # floats add eighths up exactly
@@ -46,8 +46,9 @@ class Progress(msgspec.Struct):
     tainted: bool = False  # the tables hold traces of something that was forgotten
     lopsided: bool = False  # they took lessons in bulk, sorted by label, or from a user who misled
     latest_seq: int = 0
-    lessons: int = 0
-    corrections: int = 0  # among those
+    # Of ham and of spam: how many lessons are corrections, and how many are not.
+    corrections: list[int] = msgspec.field(default_factory=lambda: [0, 0])
+    others: list[int] = msgspec.field(default_factory=lambda: [0, 0])
     uncalibrated: int = 0
     held: set[int] = set()  # messages whose lessons hold only for their own users
     doubts: dict[int, float] = {}  # the chance that a message's label is wrong, where it is above a half
@@ -146,8 +147,9 @@ class Trainer:
 
     def _enrol(self, lessons: list[Lesson]) -> None:
         self.reach.enrol(lessons)
-        self.progress.lessons += len(lessons)
-        self.progress.corrections += sum(lesson.authority == Authority.CORRECTION for lesson in lessons)
+        for lesson in lessons:
+            is_correction = lesson.authority == Authority.CORRECTION
+            (self.progress.corrections if is_correction else self.progress.others)[lesson.spam] += 1
 
     def _refit_shared(self, taught_messages: Sequence[TaughtMessage], load: Loader) -> None:
         lessons = [lesson for taught in taught_messages for lesson in taught.lessons]
@@ -161,6 +163,8 @@ class Trainer:
         # What looked wrong or stood alone at first gets a second look, now that everything else is known.
         self.progress.latest_seq = max((lesson.seq for lesson in lessons), default=0)
         open_cases = self.progress.held | self.progress.doubts.keys()
+        if self._has_only_corrections():  # each was a mistake once, and is worth a second step
+            open_cases |= self.counted.keys()
         again = [taught for taught in operators + users if taught.message in open_cases]
         for batch in self._batches(load(again)):
             self._take_out(batch)
@@ -243,8 +247,8 @@ class Trainer:
 
     def _is_typical(self, lesson: Lesson) -> bool:
         """Corrections are mistakes by selection, so they are a fair sample only among much other mail."""
-        is_mostly_corrections = self.progress.corrections > _MOST_CORRECTIONS * self.progress.lessons
-        return lesson.authority != Authority.CORRECTION or not is_mostly_corrections
+        are_few = self.progress.corrections[lesson.spam] <= self.progress.others[lesson.spam]
+        return are_few or lesson.authority != Authority.CORRECTION
 
     def _trust(self, case: _Case, lesson: Lesson, ruling: Ruling) -> float:
         """The chance that the label is right, given the score and how often labels are wrong here."""
@@ -302,11 +306,24 @@ class Trainer:
     def _prior(self) -> float:
         """Keeps common tokens from soaking up a lopsided class ratio. That of corrections means nothing."""
         ham, spam = (self.tables.believed + 1).tolist()
-        return math.log(spam / ham) * max(0.0, 1 - self.progress.corrections / (self.progress.lessons + 1))
+        corrections, others = sum(self.progress.corrections), sum(self.progress.others)
+        return (
+            0.0
+            if self._has_only_corrections()
+            else math.log(spam / ham) * others / (corrections + others + 1)
+        )
 
     def _calibrate(self, steps: int) -> None:
-        self.calibrator.fit(self.tables, steps)
+        if self._has_only_corrections():
+            calibration.for_corrections_alone(self.tables)
+        else:
+            self.calibrator.fit(self.tables, steps)
         self.progress.uncalibrated = 0
+
+    def _has_only_corrections(self) -> bool:
+        """Of either label."""
+        by_label = zip(self.progress.others, self.progress.corrections, strict=True)
+        return any(others < min(_ENOUGH_TO_CALIBRATE, corrections) for others, corrections in by_label)
 
     def _learn_personal(self, lessons: list[_Personal]) -> None:
         if not lessons:

@@ -24,7 +24,7 @@ from spamd.model.trainer import Progress, Trainer
 from spamd.store import files
 from spamd.store.ledger import Position
 
-FORMAT = 3
+FORMAT = 4
 
 _ABANDONED_SECONDS = 600
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError)
