@@ -6,7 +6,7 @@ import numpy as np
 
 from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
-from spamd.model import pins, proven, votes
+from spamd.model import pins, senders, votes
 from spamd.model.personal import EVERYONE
 from spamd.model.pins import Match, Pin
 from spamd.model.tables import HAM, SPAM, Tables
@@ -48,6 +48,8 @@ def _holds(tables: Tables, match: Match, message: Features) -> bool:
     held = match.pin
     if held.narrow and not match.is_same:
         return False
+    if held.spam and not match.is_same and senders.habit(tables, held.user, message).is_reader:
+        return False
     if held.sender == message.sender and held.proven == message.proven:
         return match.likeness >= _ALIKE_FROM_SAME_SENDER
     if not held.spam:
@@ -55,7 +57,7 @@ def _holds(tables: Tables, match: Match, message: Features) -> bool:
         is_same_sender = held.sender == message.sender and not held.proven
         return is_same_sender and match.likeness >= _ALIKE_FROM_SAME_SENDER
     # Spam comes from ever new addresses. But this message may be what the pinned one imitated.
-    may_be_genuine = message.proven and (not held.proven or proven.ceiling(tables, message) < math.inf)
+    may_be_genuine = message.proven and (not held.proven or senders.ceiling(tables, message) < math.inf)
     return match.likeness >= _ALIKE_FROM_ANYONE and not may_be_genuine
 
 

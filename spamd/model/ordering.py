@@ -42,7 +42,7 @@ def is_personal(lesson: Lesson) -> bool:
 
 
 def personal(taught_messages: Sequence[TaughtMessage]) -> list[TaughtMessage]:
-    """Each owner's strongest and latest lessons, one to a message, weakest first."""
+    """Each owner's strongest and latest lessons, one to a message, in the order they were taught."""
     by_owner = defaultdict(list)
     for taught in taught_messages:
         for lesson in filter(is_personal, taught.lessons):
@@ -50,7 +50,7 @@ def personal(taught_messages: Sequence[TaughtMessage]) -> list[TaughtMessage]:
     chosen = []
     for own in by_owner.values():
         chosen += sorted(own, key=_rank)[-_PERSONAL_LESSONS:]
-    return sorted(chosen, key=_rank)
+    return sorted(chosen, key=lambda taught: taught.lessons[0].seq)
 
 
 def _rank(taught: TaughtMessage) -> tuple[bool, int]:

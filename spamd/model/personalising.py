@@ -1,7 +1,7 @@
 """Makes a lesson take effect for its own user, whatever the shared model makes of it."""
 
 from spamd.evidence.features import Features
-from spamd.model import corrections, personal, proven
+from spamd.model import corrections, personal, senders
 from spamd.model.lessons import OPERATOR, Authority, Lesson
 from spamd.model.tables import Tables
 
@@ -21,10 +21,9 @@ def learn(
     if lesson.owner != OPERATOR:
         personal.register(tables, user)
         _move_layer(tables, user, lesson, message, shared)
+        senders.record_for_user(tables, user, message, lesson)
     if not lesson.authority.is_deliberate:
         return
-    if lesson.owner != OPERATOR:
-        proven.record_for_user(tables, user, message, lesson.spam)
     is_overruled = corrections.verdict(tables, user, message) not in (None, lesson.spam)
     support = untaught if lesson.spam else -untaught
     if is_overruled or (lesson.authority == Authority.CORRECTION and support < _NEEDS_NO_PIN):
@@ -40,6 +39,7 @@ def _move_layer(tables: Tables, user: int, lesson: Lesson, message: Features, sh
         # A correction always leaves a mark, because others may pull the shared model away later.
         support = min(support, own_support)
     if support < enough:
-        is_repeated = proven.run_of_user(tables, user, message, lesson.spam) > 0
+        habit = senders.habit(tables, user, message)
+        is_repeated = habit.junked if lesson.spam else habit.kept
         change = wanted - support if is_repeated else min(wanted - support, _MOST_CHANGE_AT_FIRST)
         personal.adjust(tables, user, message, towards * change)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spamd.evidence import signs
 from spamd.evidence.features import Features
-from spamd.model import corrections, personal, proven, sign_weights
+from spamd.model import corrections, personal, senders, sign_weights
 from spamd.model.lessons import MINIMUM_OF_EACH
 from spamd.model.scoring import Breakdown, Calibrated, Textbook
 from spamd.model.tables import Tables
@@ -16,7 +16,7 @@ from spamd.model.weighing import Weighing
 _NO_GROUNDS = -1e-9  # just below an even chance
 _user_key = lru_cache(maxsize=8192)(personal.user_key)
 _JUNKED_FOR_GOOD = 3  # messages in a row from one sender, after which the user wants none
-_UNWANTED = 5.0  # log-odds
+_UNWANTED, _UNSURE = 5.0, 0.5  # log-odds
 
 
 class Assessment(NamedTuple):
@@ -86,9 +86,11 @@ class Scorer:
         if user == personal.EVERYONE or not self._is_calibrated:
             return 0.0
         shift = personal.shift(self.tables, user, features)
-        junked = proven.run_of_user(self.tables, user, features, spam=True)
-        if junked >= _JUNKED_FOR_GOOD:
+        habit = senders.habit(self.tables, user, features)
+        if habit.junked >= _JUNKED_FOR_GOOD:
             return max(shift, _UNWANTED - weighing.log_odds)
-        if not junked:  # whatever else the user has junked may have been forgeries of this sender
-            return min(shift, weighing.ceiling - weighing.log_odds)
+        if habit.is_reader:
+            shift = min(shift, max(0.0, _UNSURE - weighing.log_odds))
+        if not habit.junked:  # whatever else the user has junked may have been forgeries of this sender
+            shift = min(shift, weighing.ceiling - weighing.log_odds)
         return shift

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from spamd.evidence.features import Features
-from spamd.model import calibration, clues, ordering, personalising, proven, updates, votes
+from spamd.model import calibration, clues, ordering, personalising, senders, updates, votes
 from spamd.model.calibration import Calibrator
 from spamd.model.counts import Floats
 from spamd.model.lessons import MINIMUM_OF_EACH as MINIMUM_OF_EACH
@@ -247,8 +247,10 @@ class Trainer:
 
     def _is_typical(self, lesson: Lesson) -> bool:
         """Corrections are mistakes by selection, so they are a fair sample only among much other mail."""
+        if lesson.authority != Authority.CORRECTION:
+            return True
         are_few = self.progress.corrections[lesson.spam] <= self.progress.others[lesson.spam]
-        return are_few or lesson.authority != Authority.CORRECTION
+        return are_few and not self._has_only_corrections()
 
     def _trust(self, case: _Case, lesson: Lesson, ruling: Ruling) -> float:
         """The chance that the label is right, given the score and how often labels are wrong here."""
@@ -292,7 +294,7 @@ class Trainer:
             for each, amount in zip(group, amounts, strict=True):
                 self.counted[each.case.taught.message] = amount if spam else -amount
                 if amount == 1:
-                    proven.record(self.tables, each.case.features, spam)
+                    senders.record(self.tables, each.case.features, spam)
 
     def _take_out(self, batch: list[Studied]) -> None:
         for taught, features in batch:
@@ -301,7 +303,7 @@ class Trainer:
                 updates.count(self.tables, [features], spam, [-amount])
                 updates.count_words(self.tables, [features], spam, -1)
                 if amount == 1:
-                    proven.record(self.tables, features, spam, -1)
+                    senders.record(self.tables, features, spam, -1)
 
     def _prior(self) -> float:
         """Keeps common tokens from soaking up a lopsided class ratio. That of corrections means nothing."""
@@ -321,9 +323,8 @@ class Trainer:
         self.progress.uncalibrated = 0
 
     def _has_only_corrections(self) -> bool:
-        """Of either label."""
-        by_label = zip(self.progress.others, self.progress.corrections, strict=True)
-        return any(others < min(_ENOUGH_TO_CALIBRATE, corrections) for others, corrections in by_label)
+        """Whether there are many corrections, and of either label hardly any other lessons."""
+        return min(self.progress.others) < min(_ENOUGH_TO_CALIBRATE, sum(self.progress.corrections))
 
     def _learn_personal(self, lessons: list[_Personal]) -> None:
         if not lessons:

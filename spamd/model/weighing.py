@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from spamd.evidence import signs
 from spamd.evidence.features import Features
-from spamd.model import clues, proven, sign_weights
+from spamd.model import clues, senders, sign_weights
 from spamd.model.counts import Floats
 from spamd.model.restraint import Restraint
 from spamd.model.tables import PLAIN, Tables
@@ -48,7 +48,7 @@ def weigh(tables: Tables, messages: Sequence[Features], rows: Floats) -> list[We
         # A sign that misleads at this site has faded, but one that has grown did so on familiar mail.
         by_signs = signs.BASELINE + min(priors, site_signs)
         unfamiliar = restraint.pull(plain + padding, by_signs, known)
-        ceiling = max(proven.ceiling(tables, message), by_signs)
+        ceiling = max(senders.ceiling(tables, message), by_signs)
         reputation = min(0.0, ceiling - (plain + padding + unfamiliar))
         found.append(
             Weighing(plain, padding, unfamiliar, reputation, site_signs / restraint.caution, ceiling)

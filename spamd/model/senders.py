@@ -1,12 +1,14 @@
-"""The record of senders that DKIM or DMARC proves.
+"""Records of senders: the site's, of those that DKIM or DMARC proves, and each user's own.
 
 A forgery has the words of the mail that it imitates, so junking it makes those words look bad. But it
 cannot have the proof, so it never enters this record, and the record outweighs the words.
 """
 
 import math
+from typing import NamedTuple
 
 from spamd.evidence.features import Features
+from spamd.model.lessons import Lesson
 from spamd.model.odds import logit
 from spamd.model.tables import Tables
 
@@ -15,6 +17,7 @@ _OF_ADDRESS, _OF_DOMAIN, _OF_FORGED_ADDRESS = range(1, 4)
 
 _FEWEST_FOR_DOMAIN = 5  # a domain may have many users, so one good message says little of the next
 _WORDS_MAY_ADD = 2.0  # log-odds, since a good sender's account can be stolen
+_CHANGE_OF_MIND = 2
 _FORGED = "dmarc-fail"
 
 
@@ -27,17 +30,29 @@ def record(tables: Tables, message: Features, spam: bool, sign: int = 1) -> None
         _add(tables, (_OF_FORGED_ADDRESS, message.sender), spam, sign)
 
 
-def record_for_user(tables: Tables, user: int, message: Features, spam: bool) -> None:
-    """A user's record counts the latest run of one label. It has unproven senders too, kept apart."""
-    if message.sender:
-        name = user, message.sender, message.proven
-        _add(tables, name, not spam, -_counts(tables, name)[not spam])
-        _add(tables, name, spam, 1)
+class Habit(NamedTuple):
+    """What one user does with one sender's mail. A sender with proof and without are two."""
+
+    kept: int
+    junked: int  # on purpose, less one for each message that was kept since
+
+    @property
+    def is_reader(self) -> bool:
+        """One junked message among kept ones may be a slip. A second shows a change of mind."""
+        return self.kept > self.junked and self.junked < _CHANGE_OF_MIND
 
 
-def run_of_user(tables: Tables, user: int, message: Features, spam: bool) -> int:
-    """How many messages of this sender in a row the user has deliberately given this label."""
-    return _counts(tables, (user, message.sender, message.proven))[spam]
+def habit(tables: Tables, user: int, message: Features) -> Habit:
+    return Habit(*_counts(tables, (user, message.sender, message.proven)))
+
+
+def record_for_user(tables: Tables, user: int, message: Features, lesson: Lesson) -> None:
+    name, is_deliberate = (user, message.sender, message.proven), lesson.authority.is_deliberate
+    if not message.sender or (lesson.spam and not is_deliberate):
+        return
+    _add(tables, name, lesson.spam, 1)
+    if not lesson.spam:
+        _add(tables, name, True, -habit(tables, user, message).junked if is_deliberate else -1)
 
 
 def ceiling(tables: Tables, message: Features) -> float:
@@ -74,7 +89,7 @@ def _add(tables: Tables, name: tuple[int, ...], spam: bool, sign: int) -> None:
     place, key = _locate(tables, name)
     found_key, *counts = tables.senders.item(place)
     if found_key != key:
-        if sum(counts) > sign:
+        if sign <= 0 or sum(counts) > sign:
             return
         counts = [0, 0]
     counts[spam] = max(0, counts[spam] + sign)
