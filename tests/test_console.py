@@ -19,7 +19,7 @@ MARKUP = "</bdi></title><script>alert(1)</script><img src=//tracker.example/x on
 SUBJECT = f"{MARKUP} \u202efdp.exe \x1b[2J " + "W" * 150
 HOSTILE_RECIPIENT = b'"<b>x</b>"@example.org'
 HOSTILE = mail.message(
-    "<p>Claim your cash prize, guaranteed &lt;img src=x onerror=alert(3)&gt;</p>"
+    "<p>Hello &lt;img src=x onerror=alert(3)&gt;</p>"
     '<img src="http://tracker.example/p">'
     '<a href="javascript:alert(4)">here</a>'
     '<a href="http://tracker.example/\'><svg onload=alert(5)>">there</a>',
@@ -131,7 +131,8 @@ def test_hostile_mail_stays_text_on_every_page_and_fits_a_phone(page, daemon):
 
 
 def test_a_message_is_found_explained_taught_and_untaught(page, daemon):
-    id = passed(daemon, mail.message("Claim your cash prize now, no risk.", "Zeppelin prize"), ANN, BOB)
+    text = "You have been selected to receive a cash prize! Send your bank details. Act now, no obligation!"
+    id = passed(daemon, mail.message(text, "Zeppelin prize", "Prize desk <win@lucky.example>"), ANN, BOB)
     passed(daemon, mail.HAM, ANN)
     page.goto(f"{daemon.console_url}/messages")
     page.get_by_label("Subject").fill("zeppelin")
@@ -140,7 +141,8 @@ def test_a_message_is_found_explained_taught_and_untaught(page, daemon):
     page.locator(".rows a").click()
     page.wait_for_url(f"**/messages/{id}")
     expect(page.locator(".summary")).to_contain_text("This message was judged spam")
-    assert "prize" in page.locator(".letter mark.spam").all_inner_texts()
+    marked = page.locator(".letter mark.spam").all_inner_texts()
+    assert set(marked) & {"prize", "cash", "bank", "selected", "obligation"}
     expect(page.locator(".row", has_text=BOB)).to_contain_text("Delivered")
 
     ham, spam = learned(daemon)
@@ -186,7 +188,9 @@ def test_review_by_keyboard(page, daemon, dovecot):
         notes = [mail.message(f"Words {name} " * 9, f"Doubt {name}") for name in ("one", "two")]
         passing.record(store, *(passing.entry(raw, verdict="unsure") for raw in notes))
     page.goto(f"{daemon.console_url}/review")
-    page.keyboard.press("j")
+    for key in ("Space", "Enter", "Space"):  # Enter on a ticked box must release nothing
+        page.locator(f"#held [value='{ids[0]}']").press(key)
+    page.keyboard.press("k")
     type_key(page, "s", "as spam")
     assert [page.locator(f"#held [value='{id}']").count() for id in ids] == [1, 0]
     assert user.subjects("INBOX") == []

@@ -187,6 +187,19 @@ def test_odd_requests_get_a_plain_answer(admin, path, status, says):
     assert (answer.status, says in answer.words) == (status, True), answer.words
 
 
+@pytest.mark.parametrize(
+    ("verdict", "says"), [("own", "own outgoing mail"), ("unscanned", "could not be read")]
+)
+def test_a_message_that_was_not_weighed_has_a_page_too(daemon, admin, verdict, says):
+    unread = passing.entry(to=[""], verdict=verdict, identity=None, packed=None, sketch=None, sender=None)
+    with open_store(daemon.config) as store:
+        passing.record(store, unread)
+    assert says in admin.get(f"/messages/{unread.id}").words
+    assert unread.id in admin.get(f"/messages?verdict={verdict}").text
+    admin.post("/teach", {"id": unread.id, "as": "spam"})
+    assert "teach it from its file" in admin.get(f"/messages/{unread.id}/similar").words
+
+
 def test_an_oversized_upload_is_refused_unread(admin):
     form = "multipart/form-data; boundary=x"
     answer = admin.ask("POST", "/try", Content_Type=form, Content_Length=str(51 << 20))

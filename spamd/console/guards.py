@@ -73,6 +73,8 @@ def check() -> Response | None:
     _check_host()
     if not request.environ["spamd.is_inside"]:
         return redirect(url_for("overview.page")) if request.path == "/" else abort(404)
+    if "Transfer-Encoding" in request.headers:  # a body that broke off would pass for a whole one
+        abort(411, "Send the body with a Content-Length, and not in chunks.")
     if is_for_api():
         _check_token()
         return None

@@ -68,7 +68,10 @@ def _key(target: Target) -> str:
 
 
 def _put_back(id: str) -> str:
-    return _in_words(recall.undo(current.store(), current.config(), id, current.who()), "put back")
+    results = recall.undo(current.store(), current.config(), id, current.who())
+    for cause in {result.detail for result in results if result.fate == Fate.UNREACHED}:
+        visits.tell(wording.sentence(cause), tone="caution")
+    return _in_words(results, "put back")
 
 
 def _in_words(results: Sequence[Result], moved: str) -> str:

@@ -99,7 +99,8 @@ def _take_back(taught: Sequence[int], copies: Sequence[Target]) -> str:
     if not left:
         return "Undone: the lesson is forgotten, and the mail is moved to Junk."
     stayed = wording.counted(len(left), "copy", "copies")
-    return f"The lesson is forgotten, but {stayed} could not be moved to Junk: {left[0].detail}."
+    visits.tell(f"{stayed} could not be moved to Junk: {left[0].detail}.", tone="caution")
+    return "Undone: the lesson is forgotten."
 
 
 def _opening_of(entry: Entry) -> str:
