@@ -76,7 +76,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   const question = event.submitter?.dataset.confirm;
   if (form.ariaBusy || (question && ticked(form).length > 1 && !confirm(question))) return event.preventDefault();
-  if (form.method === "post") form.ariaBusy = "true";
+  if ((event.submitter?.formMethod || form.method) === "post") form.ariaBusy = "true";
 });
 
 // A search is a URL, so it is kept short.
