@@ -4,7 +4,7 @@ import difflib
 import os
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 import click
@@ -20,6 +20,7 @@ from spamd.store.store import Store
 STDIN_SOURCE = "stdin"
 
 _SOURCES_THAT_ARE_NO_PATH = (STDIN_SOURCE, "spamc", "library")
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 attached_option = click.option(
     "--attached", is_flag=True, help="Take the messages attached to these, as users forward them."
@@ -27,10 +28,12 @@ attached_option = click.option(
 
 
 def parse_moment(text: str) -> float:
-    """From a time, or from an age."""
+    """From a time, an age, or the name of a day."""
+    if text.lower() in _DAYS_AGO:
+        text = str(date.today() - timedelta(days=_DAYS_AGO[text.lower()]))
     try:
         if text[-1:].isalpha() and not text.endswith("Z"):
-            return time.time() - parse_duration(text)
+            return max(1, time.time() - parse_duration(text))  # no mail is older than 1970
         return datetime.fromisoformat(text).timestamp()
     except ValueError:
         raise ValueError(

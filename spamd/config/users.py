@@ -19,6 +19,11 @@ def canonical(address: str, users: Users) -> str:
     return user
 
 
+def as_written(address: str, users: Users) -> str:
+    """Like `canonical`, but no alias is followed."""
+    return canonical(address, Users(delimiter=users.delimiter))
+
+
 def candidates(recipient: str, users: Users) -> tuple[str, str]:
     """An account is named by its whole address, or on a one-domain site by the local part."""
     address = canonical(recipient, users)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spamd.config import Config
-from spamd.config.users import canonical
+from spamd.config.users import as_written, canonical
 from spamd.desk import teaching
 from spamd.errors import SpamdError, StoreError
 from spamd.store import erasure, files, migrating
@@ -26,7 +26,9 @@ class Erasure(NamedTuple):
 
 def erase(store: Store, config: Config, user: str, refit: Callable[[], object], *, by: str = "") -> Erasure:
     """`refit` fits the model anew and saves it. If this is interrupted, running it again finishes it."""
-    users, namesakes = _names_of(store, canonical(user, config.users))
+    # The address of somebody who has left is often made an alias of a colleague, who is not to be erased.
+    named, heir = as_written(user, config.users), canonical(user, config.users)
+    users, namesakes = _names_of(store, named)
     unfinished = StoredCounter(store.database, "unfinished erasures")
     with store.database.transaction():
         counts, accounts = erasure.erase(store, users, teaching.SOURCE)
@@ -34,6 +36,10 @@ def erase(store: Store, config: Config, user: str, refit: Callable[[], object], 
             store.audit.record(by, "erase", "erased a user")
             unfinished.add(1)
         elif not unfinished.read():
+            if heir != named:
+                raise SpamdError(
+                    f"nothing is stored for {user}: it is an alias of {heir}, who was not erased"
+                )
             similar = f", but there is for {' and '.join(namesakes)}" if namesakes else "; is it mistyped?"
             raise SpamdError(f"nothing is stored for {user}{similar}")
     with snapshot_of(config).exclusive(wait=True):

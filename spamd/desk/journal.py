@@ -1,6 +1,7 @@
 """Finds messages in the journal, and says what became of them."""
 
 from collections.abc import Iterator, Sequence
+from email.utils import parseaddr
 
 from spamd.config import Config
 from spamd.config.users import canonical
@@ -35,15 +36,21 @@ def entry_of(store: Store, config: Config, id: str) -> Entry:
 
 def users_named(config: Config, names: Sequence[str]) -> list[str]:
     """An alias or a plus address finds all of its user's mail. So does the name as typed."""
-    typed = [name.strip("<> ") for name in names]
+    typed = list(map(_bare, names))
     return typed + [canonical(name, config.users) for name in typed]
+
+
+def _bare(typed: str) -> str:
+    """An address or a domain, also as a mail program shows one, or as a rule may name it."""
+    address = parseaddr(typed)[1] if "<" in typed else typed.strip().removeprefix("mailto:")
+    return address.removeprefix("*@") or typed
 
 
 def search(store: Store, config: Config, wanted: Search, limit: int, before: int | None = None) -> Page:
     """Takes addresses and ids as people type them. `before` is the `next` of the page before."""
     normal = wanted._replace(
         to=users_named(config, wanted.to),
-        sender=wanted.sender and wanted.sender.strip("<> "),
+        sender=wanted.sender and _bare(wanted.sender),
         id=wanted.id and normal_id(wanted.id),
     )
     return store.journal.search(normal, limit, before)

@@ -8,6 +8,7 @@ from spamd.config import Config
 from spamd.config.endpoints import domain_key
 from spamd.config.users import canonical
 from spamd.errors import SpamdError
+from spamd.evidence import domains
 from spamd.store.database import NO_LIMIT
 from spamd.store.rules import Kind, StoredRule
 from spamd.store.store import Store
@@ -86,6 +87,8 @@ def in_words(rule: StoredRule) -> str:
 
 def caution(rule: StoredRule, config: Config) -> str | None:
     """What whoever made this rule should be told."""
+    if rule.user and "@" not in rule.user and domains.is_public(rule.user):
+        return f"This rule is for one account that is called {rule.user}, not for the domain of that name."
     if rule.kind == "block":
         return None
     if not rule.needs_proof:
@@ -119,6 +122,8 @@ def _user(typed: str, config: Config) -> str:
 
 def _domain(typed: str) -> str:
     domain = domain_key(typed.strip().removeprefix("@").removesuffix("."))
+    if domains.is_address(domain.partition("/")[0]):
+        raise SpamdError(f"{typed} is an IP address, but rules go by mail addresses and domains")
     if len(domain) > _LONGEST_NAME or not _DOMAIN.fullmatch(domain):
         raise SpamdError(f"{typed!r} is not a domain, like example.org; patterns are not supported")
     return domain

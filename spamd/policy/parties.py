@@ -28,6 +28,6 @@ def recipient_at(address: str, settings: Users) -> Recipient:
     if not address:
         return ANYBODY
     names = tuple(dict.fromkeys(users.candidates(address, settings)))
-    written = users.canonical(address, Users(delimiter=settings.delimiter))
+    written = users.as_written(address, settings)
     domains = [name.rpartition("@")[2] for name in (written, *names) if "@" in name]
     return Recipient(names, tuple(dict.fromkeys(domains)), written.partition("@")[0] in _ALWAYS_REACHABLE)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from spamd.config.endpoints import domain_key
 from spamd.store.entries import tidy
 
 MICROSECONDS = 1_000_000
@@ -62,7 +63,7 @@ def conditions_of(search: Search) -> tuple[Condition, Condition]:
     """On the entry, and on one of its outcomes."""
     on_entry = Condition()
     if search.sender:
-        on_entry = on_entry.also(_sent_by(tidy(search.sender.lower())))
+        on_entry = on_entry.also(_any_of([_sent_by(name) for name in _spellings([search.sender])]))
     if search.subject:
         pattern = f"%{literally(search.subject.casefold())}%"
         on_entry = on_entry.also(Condition(f"subject_key {LIKE}", (pattern,)))
@@ -85,7 +86,19 @@ def conditions_of(search: Search) -> tuple[Condition, Condition]:
 
 
 def addressed_to(names: Sequence[str]) -> Condition:
-    choices = [_addressed_to(tidy(name.lower())) for name in dict.fromkeys(names)]
+    return _any_of([_addressed_to(name) for name in _spellings(names)])
+
+
+def _spellings(names: Sequence[str]) -> list[str]:
+    """People type bücher.example, where most mail says xn--bcher-kva.example."""
+    spellings = []
+    for name in (tidy(name.lower()) for name in names):
+        local, at, domain = name.rpartition("@")
+        spellings += [name, local + at + domain_key(domain)]
+    return list(dict.fromkeys(spellings))
+
+
+def _any_of(choices: Sequence[Condition]) -> Condition:
     if not choices:
         return Condition()
     values = tuple(value for choice in choices for value in choice.values)

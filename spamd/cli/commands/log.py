@@ -20,7 +20,9 @@ from spamd.store.searching import Search
 @click.option("--to", multiple=True, metavar="ADDRESS", help="To this user or domain. Repeatable.")
 @click.option("--from", "sender", metavar="ADDRESS", help="From this address or domain: envelope or header.")
 @click.option("--subject", metavar="TEXT", help="With this in the subject, in any case.")
-@click.option("--verdict", type=click.Choice([*LABELS, UNJUDGED.label]), help="With this verdict.")
+@click.option(
+    "--verdict", type=click.Choice([*LABELS, UNJUDGED.label], case_sensitive=False), help="With this verdict."
+)
 @click.option("--action", type=click.Choice([action.value for action in Action]), help="With this action.")
 @click.option("--id", metavar="ID", help="With this id of ours.")
 @click.option("--message-id", "--queue-id", "mail_id", metavar="ID", help="With this Message-ID or queue id.")
