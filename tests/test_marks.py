@@ -101,6 +101,11 @@ def test_what_the_author_changes_makes_another_message(added):
     assert not same(ORIGINAL, ORIGINAL.replace(b"\n\n", b"\n" + added + b"\n", 1))
 
 
+def test_the_authors_own_message_id_tells_two_notices_apart():
+    notice = b"From: Mill <desk@Mill.example>\nMessage-ID: <%d@mill.example>\n\nYour flour is ready.\n"
+    assert not same(notice % 1, notice % 2)
+
+
 def test_what_an_mta_or_a_disk_changes_does_not():
     assert same(ORIGINAL, b"Message-Id: <20260302.4B1@mx.example.org>\n" + ORIGINAL)
     assert same(ORIGINAL, ORIGINAL.replace(b"\n", b"\r"))

@@ -1,14 +1,15 @@
 """What makes two copies one message. Identities are stored, so a change here needs a way back."""
 
 import hashlib
+import re
 
 from spamd.mail.decoding import header_text
 from spamd.mail.marks import untagged
 from spamd.mail.message import UNSTABLE_BYTES, Entity, body_digest
 
 _BYTES = 16
-# Not Message-ID: spam reuses it, and an MTA adds it to one copy where another has none.
 _IDENTIFYING = frozenset(b"from sender reply-to to cc subject date content-type".split())
+_DOMAIN = re.compile(rb"@[\w.-]+")
 
 _FORMAT_1_IDENTIFYING = (b"from", b"to", b"cc", b"subject", b"date", b"message-id")
 _FORMAT_1_BODY_BYTES = 512 * 1024
@@ -20,7 +21,7 @@ def identity(message: Entity) -> bytes:
     lines = [
         name + b":" + (_plain_subject(value) if name == b"subject" else value)
         for name, value in message.fields
-        if name in _IDENTIFYING
+        if name in _IDENTIFYING or (name == b"message-id" and _is_the_authors(value, message))
     ]
     # A filter that tags a message without a subject gives it one, and may reorder the fields.
     written = b"\1".join(sorted(line for line in lines if line != b"subject:"))
@@ -44,6 +45,12 @@ def format_1_identities(message: Entity) -> list[bytes]:
 def _format_1_hash(fields: dict[bytes, bytes], body: bytes) -> bytes:
     pieces = [*(fields.get(name, b"") for name in _FORMAT_1_IDENTIFYING), body[:_FORMAT_1_BODY_BYTES]]
     return _hash(b"\1".join(pieces).translate(None, _FORMAT_1_UNSTABLE_BYTES))
+
+
+def _is_the_authors(message_id: bytes, message: Entity) -> bool:
+    """Any other may be an MTA's, which adds one to one copy where another has none."""
+    domain = _DOMAIN.search(message_id.lower())
+    return domain is not None and domain[0] in _DOMAIN.findall(message.get(b"from").lower())
 
 
 def _plain_subject(value: bytes) -> bytes:
