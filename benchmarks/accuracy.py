@@ -1,33 +1,52 @@
-"""The figures in docs/model.md: python -m benchmarks.accuracy [SECTION...]"""
+"""The figures in docs/accuracy.md: python -m benchmarks.accuracy [SECTION...] [STREAM...]"""
 
 import html
 import random
 import sys
 from email.message import EmailMessage
-from unittest.mock import patch
+from typing import NamedTuple
 
 import numpy as np
 
 from spamd.config import Config
-from spamd.evaluation import tuning
+from spamd.evaluation.feedback import Feedback
 from spamd.evaluation.measures import measure, one_minus_roca
-from spamd.evaluation.replay import Feedback, replay
-from spamd.isolation.parallel import cores, spread
+from spamd.evaluation.replay import replay
 from spamd.mail.extract import extract
 from spamd.mail.message import parse
-from spamd.model.lessons import Authority
 from tests.support import mail
-from tests.support.models import Model, prepared, teachings
+from tests.support.models import Model, prepared
 
-STREAMS = ("spamassassin", "enron1", "enron4")
+STREAMS = ("spamassassin", "enron1", "enron4", "list")
+UNFAMILIAR = ("phish-a", "wanted-a", "bounces-a")
+LIVED = Feedback(delay=100, wrong_labels=0.03)
+SETTLED_AFTER = 100  # messages of each class
 
 
-def brief(scores):
-    found = measure(scores)
-    return (
-        f"{found.one_minus_roca_percent:.3f}, {found.calibration_error:.3f}, "
-        f"{found.ham_lost} / {found.spam_missed}"
-    )
+class Settled(NamedTuple):
+    """In percent."""
+
+    spam_missed: float
+    ham_lost: float
+    one_minus_roca: float
+
+
+def replayed(stream, feedback):
+    return replay(prepared(stream), Config(), ["calibrated"], feedback)[0]
+
+
+def settled(scores):
+    start = 1 + max(np.flatnonzero(scores.spam == label)[SETTLED_AFTER - 1] for label in (False, True))
+    spam, flagged = scores.spam[start:], scores.verdicts[start:] == "spam"
+    area, _, _ = one_minus_roca(spam, scores.log_odds[start:])
+    return Settled(100 * (~flagged[spam]).mean(), 100 * flagged[~spam].mean(), 100 * area)
+
+
+def settled_rows(name, scores):
+    found = settled(scores)
+    yield f"{name}: spam missed", f"{found.spam_missed:.1f}%"
+    yield f"{name}: good mail lost", f"{found.ham_lost:.2f}%"
+    yield f"{name}: 1-ROCA", f"{found.one_minus_roca:.3f}%"
 
 
 def halves(stream):
@@ -35,34 +54,50 @@ def halves(stream):
     return stream[::2], stream[1::2]
 
 
-def replays(stream):
-    """1-ROCA %, calibration error, ham lost / spam missed"""
-    items = prepared(stream)
-    runs = replay(items, Config(), ["calibrated", "multinomial", "bernoulli"], Feedback())
-    for run in runs:
-        yield run.kind, brief(run)
-    found = measure(runs[0])
-    yield "95% interval", "{:.3f} to {:.3f}".format(*found.one_minus_roca_interval)
-    yield (
-        "spam missed at 0.1% and 1% ham lost",
-        "{:.1f}%, {:.1f}%".format(*found.spam_missed_percent_at_ham_lost.values()),
-    )
-    for rate in (0.001, 0.01):
-        later = tuning.held_out(*tuning.usable(runs[0]), rate)
-        yield (
-            f"tuned early for {rate:.1%}: later ham lost, spam missed",
-            f"{later.ham_lost / later.ham:.2%} ({later.ham_lost}), {later.spam_missed / later.spam:.1%}",
-        )
+def lived(stream):
+    """wrong and late labels"""
+    for name, feedback in {"lived": LIVED, "5% wrong": Feedback(wrong_labels=0.05)}.items():
+        scores = replayed(stream, feedback)
+        yield from settled_rows(name, scores)
+        yield f"{name}: calibration error", f"{measure(scores).calibration_error:.3f}"
 
 
-def feedback(stream):
-    """1-ROCA %, calibration error, ham lost / spam missed"""
-    items = prepared(stream)
-    for name, kind in (
-        ("100 messages late", Feedback(delay=100)),
-        ("mistakes only", Feedback(mistakes_only=True)),
-    ):
-        yield name, brief(replay(items, Config(), ["calibrated"], kind)[0])
+def uneven(stream):
+    """mistakes that are not uniform"""
+    for name, feedback in {
+        "15% of spam taught as ham": Feedback(wrong_labels=0.15, wrong_on="spam"),
+        "5% of ham taught as spam": Feedback(wrong_labels=0.05, wrong_on="ham"),
+        "5% of senders always wrong": Feedback(wrong_labels=0.05, wrong_on="sender"),
+    }.items():
+        yield from settled_rows(name, replayed(stream, feedback))
+
+
+def clean(stream):
+    """right labels, at once"""
+    scores = replayed(stream, Feedback())
+    found = measure(scores)
+    yield from settled_rows("clean", scores)
+    yield "1-ROCA from the first message", f"{found.one_minus_roca_percent:.3f}%"
+    yield "calibration error", f"{found.calibration_error:.3f}"
+
+
+def mistakes(stream):
+    """feedback on mistakes alone"""
+    scores = replayed(stream, Feedback(mistakes_only=True))
+    yield from settled_rows("mistakes only", scores)
+    yield "1-ROCA from the first message", f"{measure(scores).one_minus_roca_percent:.3f}%"
+
+
+def flagged_of_unfamiliar(stream):
+    model = Model(stream)
+    return {
+        name: model.labels([raw for _, raw in mail.public_stream(name)]).count("spam") for name in UNFAMILIAR
+    }
+
+
+def unfamiliar(stream):
+    """messages marked spam, after learning the whole stream"""
+    yield from ((name, str(count)) for name, count in flagged_of_unfamiliar(stream).items())
 
 
 def early(stream):
@@ -130,13 +165,6 @@ def corrections(stream):
         added.append(sum(misled.mistakes(unlike)) - sum(model.mistakes(unlike)))
     yield "near copies that follow a wrong label: mean, worst of 8", f"{np.mean(pinned):.1f}, {max(pinned)}"
     yield "other mistakes that it adds", f"{np.mean(added):.1f}, {max(added)}"
-    lies = [(not spam, raw) for spam, raw in test[:1000]]
-    before = model.mistakes(test[1000:])
-    model.store.ledger.teach(teachings(lies, "mallory", Authority.CORRECTION))
-    yield (
-        "ham lost / spam missed, before and after a user's 1,000 lies",
-        "{} / {}, {} / {}".format(*before, *model.refit().mistakes(test[1000:])),
-    )
 
 
 def rewritten(raw, text=None, page=None):
@@ -188,28 +216,20 @@ def disguises(stream):
         yield name, f"{labels.count('ham') / len(labels):.1%}"
 
 
-def unguarded(stream):
-    """without the padding detector"""
-    with patch("spamd.model.padding.PADDED_SHARE", 0):
-        yield "clean mail", brief(replay(prepared(stream), Config(), ["calibrated"], Feedback())[0])
-        yield from (row for row in disguises(stream) if row[0] == "300 ham words after")
-
-
 SECTIONS = {
     section.__name__: section
-    for section in (replays, feedback, early, strains, corrections, disguises, unguarded)
+    for section in (lived, uneven, clean, mistakes, unfamiliar, early, strains, corrections, disguises)
 }
 
 
-def main(names):
-    jobs = [(name, stream) for name in names for stream in STREAMS]
-    results = spread(lambda job: dict(SECTIONS[job[0]](mail.public_stream(job[1]))), jobs, cores())
-    for name in names:
-        columns = [next(results) for _ in STREAMS]
-        print(f"\n| {SECTIONS[name].__doc__} | {' | '.join(STREAMS)} |\n|---|---|---|---|")
+def main(arguments):
+    streams = [name for name in arguments if name in STREAMS] or STREAMS
+    for name in [name for name in arguments if name not in STREAMS] or SECTIONS:
+        columns = [dict(SECTIONS[name](mail.public_stream(stream))) for stream in streams]
+        print(f"\n| {SECTIONS[name].__doc__} | {' | '.join(streams)} |\n|---{'|---' * len(streams)}|")
         for row in columns[0]:
             print(f"| {row} | {' | '.join(column[row] for column in columns)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(SECTIONS))
+    main(sys.argv[1:])

@@ -115,7 +115,8 @@ def replay(
         for kind, scorer in enumerate(site.scorers):
             assessment = scorer.assess([(features, [EVERYONE])])[0][EVERYONE]
             verdict = decide(assessment, facts, config).verdict
-            log_odds[kind].append(assessment.log_odds if verdict.log_odds is None else verdict.log_odds)
+            shown = verdict.log_odds if assessment.trained else None  # signs alone would rank worse
+            log_odds[kind].append(assessment.log_odds if shown is None else shown)
             verdicts[kind].append(verdict.label)
         was_trained.append(assessment.trained)
         if (due := position - feedback.delay) >= 0:

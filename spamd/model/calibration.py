@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from spamd.evidence.fields import Field
 from spamd.model import clues, logistic, restraint, sign_weights
 from spamd.model.counts import Floats
+from spamd.model.lessons import MINIMUM_OF_EACH
 from spamd.model.logistic import Flips, Prior, Samples
 from spamd.model.odds import logit
 from spamd.model.restraint import Restraint
@@ -204,7 +205,7 @@ class Calibrator:
 
 
 def _caution_for_few(tables: Tables) -> float:
-    return math.sqrt(1 + _FEW_LESSONS / (tables.believed.min() + 1))
+    return math.sqrt(1 + _FEW_LESSONS / (max(tables.believed.min(), MINIMUM_OF_EACH) + 1))
 
 
 def _sign_columns(signs: NDArray[np.uint16]) -> tuple[NDArray[np.intp], Floats]:

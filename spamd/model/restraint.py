@@ -10,7 +10,7 @@ from spamd.model.tables import Tables
 _BELOW_SIGNS, _ABOVE_SIGNS = 1.0, 2.0
 _UNSURE = 0.5  # but they may always make it unsure
 _LEAST_SAY = 0.05  # of the rest, so that such messages are still ranked
-_FULLY_FAMILIAR = 0.06  # this much above the limits, tokens have their whole say
+_FULLY_FAMILIAR = 0.04  # this much above the limits, tokens have their whole say
 _WORDS_WELL_KNOWN = 0.15  # KNOWN_WORDS; such a text is familiar whichever way it came
 
 

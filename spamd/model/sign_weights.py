@@ -13,13 +13,14 @@ Names = tuple[str, ...]
 
 NO_SIGN = 0  # a slot that no name has
 
+_PRIME = SIGN_SLOTS - 15
 _CHECKS = "spf-", "dkim-", "dmarc-", "rdns-"
 _COMBINATIONS_KEPT = 4096
 
 
 @lru_cache(_COMBINATIONS_KEPT)
 def slots(names: Names) -> tuple[int, ...]:
-    return tuple(1 + zlib.crc32(name.encode(errors="replace")) % (SIGN_SLOTS - 1) for name in names)
+    return tuple(1 + zlib.crc32(name.encode(errors="replace")) % _PRIME for name in names)
 
 
 @lru_cache(_COMBINATIONS_KEPT)

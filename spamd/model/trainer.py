@@ -169,6 +169,7 @@ class Trainer:
         for batch in self._batches(load(again)):
             self._take_out(batch)
             self._learn_shared(batch)
+        self.progress.uncalibrated = 0
 
     def _learn_from_scratch(self, studied: Iterable[Studied]) -> None:
         """The opening is counted in advance, so that each message in it is scored against all the rest."""
@@ -200,6 +201,7 @@ class Trainer:
         messages = [features for _, features in batch]
         rows = votes.gather(self.tables, messages)
         weighings = weigh(self.tables, messages, rows)
+        self.progress.uncalibrated += len(batch)
         taken = []
         for (taught, features), row, weighing in zip(batch, rows, weighings, strict=True):
             self.reach.hear(taught, features)
@@ -243,7 +245,6 @@ class Trainer:
             if standing.is_out_of_step or self.reach.is_barred(lesson) or lesson.authority == Authority.ECHO:
                 return
         self.calibrator.record(int(lesson.spam), case.row, case.features.signs)
-        self.progress.uncalibrated += 1
 
     def _is_typical(self, lesson: Lesson) -> bool:
         """Corrections are mistakes by selection, so they are a fair sample only among much other mail."""
@@ -293,8 +294,7 @@ class Trainer:
             updates.count_words(self.tables, messages, spam, +1)
             for each, amount in zip(group, amounts, strict=True):
                 self.counted[each.case.taught.message] = amount if spam else -amount
-                if amount == 1:
-                    senders.record(self.tables, each.case.features, spam)
+                senders.record(self.tables, each.case.features, spam)
 
     def _take_out(self, batch: list[Studied]) -> None:
         for taught, features in batch:
@@ -302,8 +302,7 @@ class Trainer:
                 spam, amount = counted > 0, abs(counted)
                 updates.count(self.tables, [features], spam, [-amount])
                 updates.count_words(self.tables, [features], spam, -1)
-                if amount == 1:
-                    senders.record(self.tables, features, spam, -1)
+                senders.record(self.tables, features, spam, -1)
 
     def _prior(self) -> float:
         """Keeps common tokens from soaking up a lopsided class ratio. That of corrections means nothing."""

@@ -1,0 +1,166 @@
+"""A user's lesson holds for that user, and reaches others only as far as other evidence agrees."""
+
+import random
+
+import pytest
+
+from corpora import synthetic
+from spamd.config import Config
+from spamd.config.settings import Model as ModelSettings
+from spamd.model.lessons import Authority
+from spamd.model.odds import logit
+from spamd.model.personal import EVERYONE
+from spamd.store.ledger import Selection
+from spamd.store.snapshot import Recipe, Snapshot
+from spamd.training import follower
+from tests.support import mail
+from tests.support.models import Model, features_of, teachings
+
+CONFIG = Config(model=ModelSettings(slots=1 << 18), authserv_id="mx.test")
+TRAINING = list(synthetic.stream(200, noise=0.1))
+GOOD = mail.hams(60, seed=11)
+NOTICE = (
+    "A new device has signed in to your account. If that was you, there is nothing to do. If it was not, "
+    "look through your recent activity and choose another password. We write to you about every such change."
+)
+
+
+def teach(model, stream, owner, authority=Authority.CORRECTION):
+    model.store.ledger.teach(teachings(stream, owner, authority))
+    model.fitted = follower.catch_up(model.store, CONFIG, model.fitted) or model.refit().fitted
+    return model
+
+
+def before_and_after_a_refit(model):
+    yield
+    model.refit()
+    yield
+
+
+def issue(number):
+    """Of a newsletter whose issues have little in common but their sender."""
+    words = mail.hams(1, seed=100 + number)[0].partition(b"\r\n\r\n")[2].decode()
+    return mail.message(words.replace("\r", ""), f"Parish news {number}", "Parish <news@parish.example>")
+
+
+def notice(number, sender, result):
+    results = f"Authentication-Results: mx.test; dmarc={result} header.from={sender.partition('@')[2]}\n"
+    head = results + "Received: from out.example by mx.test; Mon, 7 Dec 2026 10:00:00 +0000\n"
+    return head.replace("\n", "\r\n").encode() + mail.message(
+        f"{NOTICE} Case {number}.", "New sign-in", sender
+    )
+
+
+def campaign(number):
+    return GOOD[0].replace(b"Subject: ", b"Subject: %d " % number).replace(b"From: ", b"From: x%d" % number)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_one_user_makes_others_lose_good_mail(seed):
+    rng = random.Random(seed)
+    trained = rng.choice([0, 60, 200])
+    model = Model(TRAINING[:trained], CONFIG)
+    honest = [f"user{number}" for number in range(rng.randint(0 if trained else 2, 4))]
+    steps = [
+        (
+            list(synthetic.stream(rng.choice([5, 60]) if trained else 80, seed=20 + at)),
+            user,
+            Authority.INFERENCE,
+        )
+        for at, user in enumerate(honest)
+    ]
+    junked = [(True, raw) for raw in mail.hams(rng.choice([100, 240]), seed=30 + seed)]
+    authority = rng.choice([Authority.CORRECTION, Authority.INFERENCE])
+    steps += [(junked[start : start + 40], "careless", authority) for start in range(0, len(junked), 40)]
+    rng.shuffle(steps)
+    for step in steps:
+        if teach(model, *step).fitted.trainer.refit_due:
+            model.refit()
+    for _ in before_and_after_a_refit(model):
+        assert model.labels(GOOD, "third").count("spam") <= 1
+        assert model.labels(mail.spams(30, seed=12), "third").count("spam") >= 20
+        if authority == Authority.CORRECTION:
+            assert set(model.labels([raw for _, raw in junked[:20]], "careless")) == {"spam"}
+
+
+def test_a_junked_newsletter_is_spam_for_that_user_alone():
+    model = Model(TRAINING, CONFIG)
+    teach(model, [(False, issue(number)) for number in range(3)], "reader", Authority.INFERENCE)
+    teach(model, [(True, issue(number)) for number in range(3, 9)], "foe")
+    later = [issue(number) for number in range(10, 18)]
+    for _ in before_and_after_a_refit(model):
+        assert set(model.labels(later, "foe")) == {"spam"}
+        assert set(model.labels(later, "reader") + model.labels(later, "stranger")) == {"ham"}
+
+
+def test_one_slip_among_kept_mail_loses_no_more_of_it():
+    model = Model(TRAINING, CONFIG)
+    kept = [(False, notice(number, "a@bank.example", "none")) for number in range(6)]
+    teach(model, kept, "ann", Authority.INFERENCE)
+    slip, second, later = (notice(number, "a@bank.example", "none") for number in (7, 8, 9))
+    teach(model, [(True, slip)], "ann")
+    for _ in before_and_after_a_refit(model):
+        assert [label == "spam" for label in model.labels([slip, later], "ann")] == [True, False]
+    assert teach(model, [(True, second)], "ann").labels([later], "ann") == ["spam"]
+
+
+def test_a_second_user_makes_a_lesson_count_for_all():
+    model = Model(TRAINING, CONFIG)
+    learned = int(model.fitted.trainer.tables.messages.sum())
+    teach(model, [(True, campaign(number)) for number in range(3)], "ann")
+    assert model.fitted.trainer.tables.messages.sum() == learned
+    teach(model, [(True, campaign(number)) for number in range(3, 6)], "bob")
+    for _ in before_and_after_a_refit(model):
+        assert model.fitted.trainer.tables.messages.sum() >= learned + 3
+
+
+@pytest.mark.parametrize("forger", ["help@bank-alerts.example", "alerts@bank.example"])
+@pytest.mark.parametrize("owner", ["", "ann"])
+def test_junking_forgeries_spares_the_proven_sender(forger, owner):
+    history = [(False, notice(number, "alerts@bank.example", "pass")) for number in range(4)]
+    model = Model(TRAINING + history, CONFIG)
+    teach(model, [(True, notice(number, forger, "fail")) for number in range(10, 25)], owner)
+    for _ in before_and_after_a_refit(model):
+        later = [notice(30, "alerts@bank.example", "pass"), notice(31, forger, "fail")]
+        assert model.labels(later, owner) == ["ham", "spam"]
+
+
+def test_a_correction_gives_no_grounds_for_refusing():
+    model = Model(TRAINING, CONFIG)
+    teach(model, [(True, campaign(number)) for number in range(15)], "")
+    for _ in before_and_after_a_refit(model):
+        [[assessment]] = map(
+            dict.values, model.judge.scorer.assess([(*features_of([campaign(20)]), [EVERYONE])])
+        )
+        assert assessment.pinned
+        assert assessment.shared_log_odds < logit(0.5)
+
+
+def test_bulk_training_of_one_label_asks_for_a_refit():
+    model = Model(TRAINING, CONFIG)
+    assert not teach(
+        model, [(False, raw) for raw in GOOD[:5]], "", Authority.TRAINING
+    ).fitted.trainer.refit_due
+    assert teach(model, [(False, raw) for raw in GOOD[5:30]], "", Authority.TRAINING).fitted.trainer.refit_due
+
+
+def test_a_snapshot_learns_on_as_its_model_would_and_forgets_a_user_wholly(tmp_path):
+    snapshot, model = Snapshot(tmp_path / "store", Recipe(1 << 18, "mx.test")), Model(TRAINING, CONFIG)
+    untouched = model.fitted.trainer
+    teach(model.refit(), [(True, campaign(1)), (False, issue(1))], "ann@example.org")
+    assert snapshot.save(*model.fitted) == snapshot.edition()
+    model.fitted = follower.Fitted(*snapshot.load())
+    assert (
+        teach(model, [(True, campaign(2))], "bob").fitted.trainer.tables.messages[1]
+        > untouched.tables.messages[1]
+    )
+    for owner in ("ann@example.org", "bob"):
+        model.store.ledger.forget(Selection(owner=owner))
+    snapshot.save(*model.refit().fitted)
+    trainer, _ = snapshot.load()
+    assert b"ann@example.org" not in snapshot.path.read_bytes()
+    assert trainer.tables.buffer.tobytes() == untouched.tables.buffer.tobytes()
+    assert all(
+        array.tobytes() == untouched.reach.arrays[name].tobytes()
+        for name, array in trainer.reach.arrays.items()
+    )
