@@ -6,6 +6,7 @@ import pkgutil
 import re
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -21,6 +22,16 @@ _MODULES = {
 }
 
 
+def _load(module: str) -> ModuleType:
+    """Importing makes no garbage, so looking for some would only delay the start."""
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _Commands(click.Group):
     """A command's module is imported only when it runs, to keep start-up short."""
 
@@ -30,7 +41,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = import_module(_MODULES[cmd_name]).command
+        command: click.Command = _load(_MODULES[cmd_name]).command
         if ctx.resilient_parsing:  # a shell is completing
             for parameter in command.params:
                 if re.search("PATH|FILE", parameter.make_metavar(ctx)):
@@ -61,3 +72,5 @@ def main() -> None:
             else str(error)
         )
         sys.exit(f"spamd: {printable(cause)}")
+    finally:
+        gc.freeze()  # or Python would search all objects for garbage, several times, as it exits
