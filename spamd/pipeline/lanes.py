@@ -6,6 +6,7 @@ the slow lane is full.
 """
 
 import asyncio
+import logging
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, NamedTuple
@@ -14,8 +15,9 @@ from spamd.isolation import awaiting
 from spamd.isolation.parallel import cores
 from spamd.isolation.sandbox import Failure, Sandbox
 from spamd.mail.extract import Depth
-from spamd.pipeline.readers import Job, Read, Readers, Result, Work
+from spamd.pipeline.readers import READ_SECONDS, Job, Read, Readers, Result, Work
 
+_TRIES_IN_DEADLINE = 4  # so that there is time to read less of a message that overran
 _FAST_SECONDS = 0.25
 _FAST_READERS = 4
 _SLOW_READERS = 1
@@ -24,6 +26,7 @@ _BATCH = 16
 # While a batch is being read, another reader starts once a message has waited so long, or so many wait.
 _PATIENCE_SECONDS = 0.02
 _BACKLOG = 8
+_log = logging.getLogger(__name__)
 
 
 class _Waiting(NamedTuple, Generic[Job, Result]):
@@ -32,14 +35,27 @@ class _Waiting(NamedTuple, Generic[Job, Result]):
 
 
 class Lanes(Generic[Job, Result]):
-    def __init__(self, work: Work[Job, Result], slow_seconds: float) -> None:
-        self._fast = _FastLane(work, min(_FAST_SECONDS, slow_seconds))
-        self._readers, self._slow_seconds = Readers(work), slow_seconds
+    def __init__(self, work: Work[Job, Result], deadline: float) -> None:
+        """`deadline` is in seconds, for all the waiting and all the tries of one message."""
+        self._deadline, self._slow_seconds = deadline, min(READ_SECONDS, deadline / _TRIES_IN_DEADLINE)
+        self._fast = _FastLane(work, min(_FAST_SECONDS, self._slow_seconds))
+        self._readers = Readers(work)
         self._slow = ThreadPoolExecutor(_SLOW_READERS, "slow lane")
         self._partial = ThreadPoolExecutor(_PARTIAL_READERS, "reading in part")
         self._room_in_slow_lane = asyncio.Semaphore(_SLOW_READERS)
 
     async def read(self, job: Job) -> Read[Result]:
+        """Never raises."""
+        try:
+            async with asyncio.timeout(self._deadline):
+                return await self._try_in_turn(job)
+        except TimeoutError:
+            return Read(None, f"past the deadline of {self._deadline:g} s")
+        except Exception as error:
+            _log.exception("scanning failed")
+            return Read(None, str(error))
+
+    async def _try_in_turn(self, job: Job) -> Read[Result]:
         found = await self._fast.read(job)
         if not isinstance(found, Failure):
             return Read(found)

@@ -3,26 +3,22 @@
 import asyncio
 import logging
 import time
-from functools import partial
 
 from spamd.config import Config
-from spamd.pipeline import surveying
 from spamd.pipeline.correspondence import sending_user
 from spamd.pipeline.counters import Counters
 from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.knowledge import Knowledge
 from spamd.pipeline.lanes import Lanes
 from spamd.pipeline.passage import Passage
-from spamd.pipeline.readers import READ_SECONDS, Job, Read, Result
+from spamd.pipeline.readers import Read
 from spamd.pipeline.records import Records
 from spamd.pipeline.request import Request
 from spamd.pipeline.scanning import Checked, Scan, Scanner, settled, wants_checks
 from spamd.pipeline.spool import Spool
 from spamd.policy.decision import Action, Decision
 from spamd.policy.verdict import UNSCANNED
-from spamd.senders.checker import Checker
 
-_TRIES_IN_DEADLINE = 4  # so that there is time to read less of a message that overran
 _CLOSING_POLL_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
@@ -32,22 +28,23 @@ class LivePipeline:
         self._config, self._counters, self._records = config, counters, records
         self._knowledge = knowledge
         self._messages_inside = 0
-        slow_seconds = min(READ_SECONDS, config.limits.scan / _TRIES_IN_DEADLINE)
-        self._lanes = Lanes(Scanner(config, knowledge).scan, slow_seconds)
-        self._survey_lanes = Lanes(partial(surveying.survey_all, config), slow_seconds)
-        self._checker = Checker(config) if config.dns else None
+        self._lanes = Lanes(Scanner(config, knowledge).scan, config.limits.scan)
+        self._checks = None
+        if config.dns:
+            from spamd.pipeline.live_checks import LiveChecks
+
+            self._checks = LiveChecks(config)
 
     def warnings(self) -> list[str]:
-        return self._checker.troubles if self._checker else []
+        return self._checks.warnings() if self._checks else []
 
     async def close(self) -> None:
         """Once the messages that are in it have left."""
         while self._messages_inside:
             await asyncio.sleep(_CLOSING_POLL_SECONDS)
         await self._lanes.close()
-        await self._survey_lanes.close()
-        if self._checker:
-            await self._checker.close()
+        if self._checks:
+            await self._checks.close()
 
     async def handle(self, envelope: Envelope, spool: Spool) -> Passage:
         """Never raises: whatever goes wrong makes the message `unscanned`."""
@@ -84,26 +81,8 @@ class LivePipeline:
     async def _scan(self, request: Request) -> Scan:
         if not self._knowledge.ready and not request.envelope.is_own:
             return settled(self._config, Checked(request), Read(None, "the model is being rebuilt"))
-        checked = await self._check_sender(request)
-        return settled(self._config, checked, await self._read(self._lanes, checked.request))
-
-    async def _check_sender(self, request: Request) -> Checked:
-        if self._checker is None or not wants_checks(request):
-            return Checked(request)
-        read = await self._read(self._survey_lanes, request)
-        try:
-            findings = await self._checker.check(read.result.survey) if read.result else None
-        except Exception:
-            _log.exception("the sender checks failed")
-            findings = None
-        return surveying.checked(request, read, findings)
-
-    async def _read(self, lanes: Lanes[Job, Result], job: Job) -> Read[Result]:
-        try:
-            async with asyncio.timeout(self._config.limits.scan):
-                return await lanes.read(job)
-        except TimeoutError:
-            return Read(None, f"past the deadline of {self._config.limits.scan:g} s")
-        except Exception as error:
-            _log.exception("scanning failed")
-            return Read(None, str(error))
+        if self._checks and wants_checks(request):
+            checked = await self._checks.check(request)
+        else:
+            checked = Checked(request)
+        return settled(self._config, checked, await self._lanes.read(checked.request))
