@@ -1,14 +1,24 @@
 """Light clients and a sink, so that the program under test gets the processor."""
 
 import asyncio
+import gc
 import itertools
 import multiprocessing
 import time
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import uvloop
 
 from tests.support.waiting import accepts, eventually, free_port
+
+
+class Job(NamedTuple):
+    """What a client does with one connection."""
+
+    requests: list[bytes]
+    is_greeted: bool  # the server speaks first
+    expected: bytes  # somewhere in its replies
 
 
 class _Exchange(asyncio.Protocol):
@@ -25,7 +35,9 @@ class _Exchange(asyncio.Protocol):
 
     def data_received(self, data):
         self.reply += data
-        if self.greeted and data.endswith(b"\n") and data[:-2].rpartition(b"\n")[2][3:4] == b" ":
+        last_line = data[:-2].rpartition(b"\n")[2]
+        is_whole_reply = data.endswith(b"\n") and last_line[3:4] == b" "  # a dash would promise more
+        if self.greeted and is_whole_reply:
             self.transport.write(next(self.requests, b""))
 
     def connection_lost(self, _):
@@ -33,24 +45,18 @@ class _Exchange(asyncio.Protocol):
 
 
 def spamc(raw):
-    return [b"CHECK SPAMC/1.5\r\nContent-length: %d\r\n\r\n%s" % (len(raw), raw)], False, b"\r\nSpam: "
+    return Job([b"CHECK SPAMC/1.5\r\nContent-length: %d\r\n\r\n%s" % (len(raw), raw)], False, b"\r\nSpam: ")
 
 
 def http(raw, path=b"/checkv2"):
-    return (
-        [b"POST %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (path, len(raw), raw)],
-        False,
-        b"HTTP/1.1 200" * (path == b"/checkv2"),
-    )
+    request = b"POST %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (path, len(raw), raw)
+    return Job([request], False, b"HTTP/1.1 200" if path == b"/checkv2" else b"")  # it may decline to learn
 
 
 def smtp(raw):
     data = (b"\r\n" + raw).replace(b"\r\n.", b"\r\n..")[2:] + b".\r\n"
-    return (
-        [b"EHLO c\r\n", b"MAIL FROM:<a@x>\r\n", b"RCPT TO:<b@x>\r\n", b"DATA\r\n", data, b"QUIT\r\n"],
-        True,
-        b"250 Queued",
-    )
+    commands = [b"EHLO c\r\n", b"MAIL FROM:<a@x>\r\n", b"RCPT TO:<b@x>\r\n", b"DATA\r\n"]
+    return Job([*commands, data, b"QUIT\r\n"], True, b"250 Queued")
 
 
 async def exchange(port, job):
@@ -90,7 +96,11 @@ def latencies(port, jobs, per_second, seconds):
             tasks.append(asyncio.create_task(exchange(port, job)))
         return await asyncio.gather(*tasks)
 
-    return uvloop.run(run())
+    gc.disable()  # the client's own pauses would pass for the server's
+    try:
+        return uvloop.run(run())
+    finally:
+        gc.enable()
 
 
 class _Sink(asyncio.Protocol):

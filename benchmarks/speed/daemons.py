@@ -1,0 +1,157 @@
+"""The daemon: its throughput beside the peers', and its latency and memory with a large store."""
+
+import random
+import re
+import statistics
+import threading
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import load, peers
+from benchmarks.speed import meters
+from benchmarks.speed.meters import ONE_CORE
+from benchmarks.speed.workload import jobs, relaying, serving, stream, trained_site, write_mboxes
+from spamd.store.ledger import Selection
+from spamd.store.opening import open_store
+from tests.support import mail
+
+TRIES = 2
+JOURNAL_TURNS = 5
+LATENCY_SECONDS = 15
+LARGE = mail.on_the_wire(mail.SPAM + b"Claim your prize, line after line after line.\n" * 560_000)  # 25 MB
+
+
+class Speed(NamedTuple):
+    per_second: float
+    processor_ms: float  # for a message, in all the server's processes
+
+    def __str__(self):
+        return f"{self.per_second:.1f}/s, {self.processor_ms:.2f} ms of processor time each"
+
+
+def speed(port, pids, work, clients=20, tries=TRIES):
+    def once():
+        before = meters.processor_seconds(*pids)
+        per_second = load.rate(port, work, clients)
+        return Speed(per_second, 1000 * (meters.processor_seconds(*pids) - before) / len(work))
+
+    return max(once() for _ in range(tries))
+
+
+def throughput(folder, _sizes):
+    site, scans, deliveries = trained_site(folder, len(stream())), jobs(load.spamc), jobs(load.smtp)
+    with peers.rspamd_bayes(folder / "bayes", stream()) as peer:
+        bayes = speed(*peer, jobs(load.http))
+    print(f"rspamd, Bayes alone: {bayes}")
+    print(f"rspamd, with its local rules: {peers.in_own_network(rspamd_with_rules, folder)}")
+    with peers.spamassassin(folder / "assassin", *write_mboxes(folder / "some", stream()[::6])) as peer:
+        print(f"SpamAssassin: {speed(*peer, scans[::40], clients=2, tries=1)}")
+
+    def report(name, work):
+        ours = speed(site.port, [site.process.pid], work)
+        print(f"{name}: {ours} = {ours.per_second / bayes.per_second:.2f}x rspamd's Bayes")
+
+    with load.sink() as sink:
+        for name, wrapper, workers in (
+            ("one core", ONE_CORE, 1),
+            ("one worker", [], 1),
+            ("two workers", [], 2),
+        ):
+            with serving(site, *wrapper, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
+                report(f"spamc, {name}", scans)
+            with relaying(site, sink, *wrapper, workers=workers):
+                report(f"relay, {name}", deliveries)
+
+
+def rspamd_with_rules(folder):
+    with peers.rspamd_with_rules(folder / "rules", stream()[::6]) as peer:
+        return str(speed(*peer, jobs(load.http)[::6]))
+
+
+def journal(folder, _sizes):
+    """They take turns, since the machine's own speed drifts by more than the journal costs."""
+    site, deliveries = trained_site(folder, len(stream())), jobs(load.smtp)
+    rates = {"off": [], "on": []}
+    with load.sink() as sink:
+        for _ in range(JOURNAL_TURNS):
+            for name, settings in (("off", {"journal": "off"}), ("on", {})):
+                site.settings.pop("journal", None)
+                with relaying(site, sink, workers=1, **settings):
+                    load.rate(site.port, deliveries[:300])
+                    rates[name].append(load.rate(site.port, deliveries))
+    costs = sorted(1 - on / off for on, off in zip(rates["on"], rates["off"], strict=True))
+    print(
+        f"relay with the journal off {statistics.median(rates['off']):.0f}/s, "
+        f"on {statistics.median(rates['on']):.0f}/s; "
+        f"it costs {statistics.median(costs):.0%} (from {costs[0]:.0%} to {costs[-1]:.0%})"
+    )
+
+
+def large_store(folder, sizes):
+    trained_site(folder, sizes.learned // 10)
+    site, deliveries = trained_site(folder, sizes.learned), jobs(load.smtp)
+    random.Random(0).shuffle(deliveries)
+    with load.sink() as sink:
+        started = time.perf_counter()
+        with relaying(site, sink):
+            load.rate(site.port, deliveries[:1], clients=1)
+            print(f"start to first verdict: {time.perf_counter() - started:.2f} s")
+            assert "probability=" in site.log
+            half_load = load.rate(site.port, deliveries) / 2
+            _latencies(site, sink, deliveries, half_load)
+            _memory(site, deliveries)
+            for size in (250_000, 2_500_000, 25_000_000):
+                job = load.smtp(mail.on_the_wire(LARGE[:size]))
+                print(f"one message of {size / 1e6:g} MB: {1000 / load.rate(site.port, [job] * 5, 1):.0f} ms")
+
+
+def _latencies(site, sink, deliveries, per_second):
+    def report(name, port=site.port, rate=per_second):
+        seconds = load.latencies(port, deliveries, rate, LATENCY_SECONDS)
+        median, p99 = 1000 * np.percentile(seconds, [50, 99])
+        print(f"at {rate:.0f}/s, {name}: median {median:.1f} ms, p99 {p99:.1f} ms")
+        return p99
+
+    def send_large_messages():
+        job = load.smtp(LARGE)
+        while True:
+            load.rate(site.port, [job], clients=1)
+            time.sleep(2)
+
+    report("relay", rate=per_second / 4)
+    without_spamd, alone = report("straight to the next hop", sink), report("relay")
+    with load.beside(send_large_messages):
+        report("relay, with a 25 MB message every 2 s")
+    with open_store(site.config) as store:  # forgetting starts a refit
+        _, (first, *_) = store.ledger.taught_messages()
+        store.ledger.forget(Selection([first.identity]))
+    learning = report("relay, during a refit")
+    assert "refitted" not in site.log, "the refit ended too early: use a larger store"
+    print(
+        f"p99 while learning: {learning / without_spamd:.1f}x that without spamd, "
+        f"{learning / alone:.1f}x that at rest"
+    )
+    refit = site.wait(lambda: re.search("model refitted.*", site.log), 900)
+    print(f"{refit[0]}; the learner's peak: {meters.peak_megabytes(site.children()[0]):.0f} MB")
+
+
+def _memory(site, deliveries):
+    daemon, worker = site.process.pid, site.children()[-1]
+    print(
+        f"memory: the whole daemon {meters.megabytes(daemon):.0f} MB; of that, "
+        f"the worker with its {len(meters.family(worker)) - 1} sandboxes {meters.megabytes(worker):.0f} MB"
+    )
+    sender = threading.Thread(target=load.rate, args=(site.port, [load.smtp(LARGE)] * 20))
+    sender.start()
+    most = 0
+    while sender.is_alive():
+        most = max(most, meters.megabytes(daemon))
+        sender.join(0.05)
+    print(f"the whole daemon, with twenty 25 MB messages at once: {most:.0f} MB at most")
+    later = []
+    for _ in range(5):
+        load.rate(site.port, deliveries)
+        later.append(round(meters.megabytes(daemon)))
+    print(f"the whole daemon, after each further {len(deliveries):,} messages: {later} MB")

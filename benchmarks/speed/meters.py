@@ -1,0 +1,67 @@
+"""Time and memory, of a command or of a process with all its descendants."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+_USER_TIME, _CHILDRENS_SYSTEM_TIME = 11, 14  # in /proc/PID/stat, counted from after the name
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float  # at the peak of its largest process
+
+
+def timed(command, environment=None, stdin=os.devnull, statuses=(0,)):
+    started = time.perf_counter()
+    with open(stdin, "rb") as source:
+        done = subprocess.run(
+            ["/usr/bin/time", "-f", "%M", *map(str, command)],
+            stdin=source,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=environment,
+        )
+    assert done.returncode in statuses, done.stderr
+    return Run(time.perf_counter() - started, int(done.stderr.split()[-1]) / 1024)
+
+
+def family(pid):
+    """The process and its descendants."""
+    found = [pid]
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found += [each for child in children.read_text().split() for each in family(int(child))]
+    return found
+
+
+def processor_seconds(*pids):
+    """So far, with all descendants, living or not."""
+    ticks = 0
+    for member in (each for pid in pids for each in family(pid)):
+        fields = Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()
+        ticks += sum(map(int, fields[_USER_TIME : _CHILDRENS_SYSTEM_TIME + 1]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(pid):
+    """With all descendants. A page that processes share is divided among them."""
+    return sum(_megabytes(f"/proc/{each}/smaps_rollup", "Pss") for each in family(pid))
+
+
+def peak_megabytes(pid):
+    """Of this process alone, with the pages that it shares."""
+    return _megabytes(f"/proc/{pid}/status", "VmHWM")
+
+
+def _megabytes(path, key):
+    try:
+        kilobytes = Path(path).read_text().partition(f"\n{key}:")[2].split()
+    except (FileNotFoundError, ProcessLookupError):  # a sandbox that has just ended
+        return 0
+    return int(kilobytes[0]) / 1024 if kilobytes else 0

@@ -1,0 +1,68 @@
+"""The mail that is used, and sites that have learned it."""
+
+import itertools
+import shutil
+from contextlib import contextmanager
+from functools import cache
+
+from benchmarks.speed.meters import timed
+from corpora import synthetic
+from tests.support import mail
+from tests.support.site import COMMAND, Site
+
+DEFAULT_MODEL = {"slots": 1 << 22}  # tests use a smaller table
+
+
+def stream():
+    return mail.public_stream("spamassassin")
+
+
+def repeated(count):
+    return itertools.islice(itertools.cycle(stream()), count)
+
+
+def distinct(count):
+    """The stream, repeated, with a few words of its own for each copy, and so an identity."""
+    for number, (spam, raw) in enumerate(repeated(count)):
+        yield spam, b"Message-ID: <%d@copy>\n" % number + raw + b"\ncopy%d ref%d\n" % (number, number * 7)
+
+
+def jobs(protocol):
+    """The stream as a client of `load` sends it."""
+    return [protocol(mail.on_the_wire(raw)) for _, raw in stream()]
+
+
+def write_mboxes(folder, labelled):
+    """The paths of the ham and the spam."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "ham").open("wb") as ham, (folder / "spam").open("wb") as spam:
+        for is_spam, raw in labelled:
+            (spam if is_spam else ham).write(synthetic.mbox([raw]))
+    return folder / "ham", folder / "spam"
+
+
+@cache
+def trained_site(folder, count):
+    site = Site(folder / f"site{count}", model=DEFAULT_MODEL, learn={"interval": 60})
+    ham, spam = write_mboxes(site.path / "in", distinct(count))
+    run = timed([*COMMAND, "train", "--ham", ham, "--spam", spam], site.environment)
+    print(
+        f"train {count:,} messages, {(ham.stat().st_size + spam.stat().st_size) / 1e6:,.0f} MB: "
+        f"{run.seconds:.1f} s, {run.megabytes:.0f} MB of memory; "
+        f"store {site.store.stat().st_size / 1e6:.0f} MB"
+    )
+    shutil.rmtree(site.path / "in")
+    return site
+
+
+@contextmanager
+def serving(site, *wrapper, **settings):
+    try:
+        yield site.configure(**settings).serve(*wrapper)
+    finally:
+        site.stop()
+
+
+def relaying(site, sink, *wrapper, **settings):
+    ends = {"listen": f"smtp://127.0.0.1:{site.port}", "deliver": f"smtp://127.0.0.1:{sink}"}
+    return serving(site, *wrapper, **ends, **settings)
