@@ -120,7 +120,7 @@ async def test_a_message_is_judged_while_the_model_is_swapped(trained):
 
 
 async def test_lmtp_counts_each_verdict_that_a_message_was_given(trained, caplog):
-    anything_is_spam = {"thresholds": {"unsure": 1e-12, "spam": 1e-11}}
+    anything_is_spam = {"thresholds": {"unsure": 1e-41, "spam": 1e-40}}
     trained.configure(deliver="maildir:box", domains={"strict.example": anything_is_spam})
     counters = Counters(1)
     async with running(trained, counters) as service, connected(service, "lmtp") as (reader, writer):
