@@ -3,8 +3,9 @@
 import pytest
 
 from spamd.mailboxes.base import Place
-from spamd.mailboxes.moves import Sighting, decide
+from spamd.mailboxes.moves import Sighting, interpret
 from spamd.mailboxes.names import FolderNames
+from spamd.training.kinds import kind_of
 
 INBOX, JUNK = Place.ORDINARY, Place.JUNK
 WAIT = "wait"
@@ -73,9 +74,11 @@ STORIES = {
 def test_story(story):
     (sightings, expected), memory, results = STORIES[story], None, []
     for sighting in sightings:
-        memory, lesson, wait = decide(memory, sighting)
+        memory, lesson, wait = interpret(memory, sighting)
         results.append(
-            WAIT if wait else lesson and f"{'spam' if lesson.spam else 'ham'} {lesson.authority.name.lower()}"
+            WAIT
+            if wait
+            else lesson and f"{'spam' if lesson.spam else 'ham'} {kind_of(lesson.ground).name.lower()}"
         )
     assert results == expected
 
