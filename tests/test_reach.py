@@ -161,6 +161,29 @@ def test_a_snapshot_learns_on_as_its_model_would_and_forgets_a_user_wholly(tmp_p
     assert b"ann@example.org" not in snapshot.path.read_bytes()
     assert trainer.tables.buffer.tobytes() == untouched.tables.buffer.tobytes()
     assert all(
-        array.tobytes() == untouched.reach.arrays[name].tobytes()
-        for name, array in trainer.reach.arrays.items()
+        array.tobytes() == untouched.shared.reach.arrays[name].tobytes()
+        for name, array in trainer.shared.reach.arrays.items()
     )
+
+
+def test_no_lesson_is_skipped_in_a_long_tail(monkeypatch):
+    monkeypatch.setattr(follower, "_TAIL", 2)
+    model = Model(TRAINING, CONFIG)
+    for owner, raw in [
+        ("ann", GOOD[1]),
+        ("ann", GOOD[2]),
+        ("bob", GOOD[3]),
+        ("cy", GOOD[4]),
+        ("dee", GOOD[1]),
+    ]:
+        model.store.ledger.teach(teachings([(True, raw)], owner, Authority.CORRECTION))
+    model.fitted = follower.catch_up(model.store, CONFIG, model.fitted)
+    assert model.labels([GOOD[3]], "bob") == model.labels([GOOD[1]], "dee") == ["spam"]
+
+
+def test_a_users_old_label_does_not_outlast_their_correction():
+    model = Model(TRAINING, CONFIG)
+    ham = int(model.fitted.trainer.tables.messages[0])
+    teach(model, [(False, GOOD[1])], "ann", Authority.INFERENCE)
+    assert model.fitted.trainer.tables.messages[0] == ham + 1
+    assert teach(model, [(True, GOOD[1])], "ann").fitted.trainer.tables.messages[0] == ham

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from spamd.evidence.fields import TOKENIZER_VERSION
 from spamd.model.logistic import Flips
 from spamd.model.reach import Record
+from spamd.model.sharing import Progress
 from spamd.model.tables import Tables
-from spamd.model.trainer import Progress, Trainer
+from spamd.model.trainer import Trainer
 from spamd.store import files
 from spamd.store.ledger import Position
 
@@ -87,11 +88,21 @@ class Snapshot:
         except _UNREADABLE:
             return None
 
+    def discard_other_versions(self) -> None:
+        """After forgetting: another release's snapshot would keep what was forgotten."""
+        for path in files.starting_with(self._stem.with_name(f"{self._stem.name}.model-")):
+            if path != self.path:
+                path.unlink(missing_ok=True)
+
     def save(self, trainer: Trainer, position: Position) -> str:
         """Returns the new edition."""
         edition = uuid.uuid4().hex
         header = _Header(
-            self.recipe, position, trainer.progress, trainer.reach.record, trainer.calibrator.flips
+            self.recipe,
+            position,
+            trainer.progress,
+            trainer.shared.reach.record,
+            trainer.shared.calibrator.flips,
         )
         files.make_folder(self.path.parent)
         for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
@@ -120,7 +131,7 @@ class Snapshot:
                     return None
                 trainer = Trainer(Tables(self.recipe.slots, archive["tables"]))
                 messages, amounts = archive["messages"].tolist(), archive["amounts"].tolist()
-                trainer.counted = dict(zip(messages, amounts, strict=True))
+                trainer.shared.counted = dict(zip(messages, amounts, strict=True))
                 for name, array in _working_arrays(trainer).items():
                     array[...] = archive[name]
         except FileNotFoundError:
@@ -128,11 +139,15 @@ class Snapshot:
         except _UNREADABLE as error:
             _log.warning("model %s cannot be read (%s); rebuilding it from the ledger", self.path, error)
             return None
-        trainer.progress, trainer.reach.record = header.progress, header.reach
-        trainer.calibrator.flips = header.flips
+        trainer.shared.progress, trainer.shared.reach.record = header.progress, header.reach
+        trainer.shared.calibrator.flips = header.flips
         return trainer, header.position
 
 
 def _working_arrays(trainer: Trainer) -> dict[str, NDArray[Any]]:
     """What only learning needs."""
-    return {"samples": trainer.calibrator.samples, "seen": trainer.calibrator.seen, **trainer.reach.arrays}
+    return {
+        "samples": trainer.shared.calibrator.samples,
+        "seen": trainer.shared.calibrator.seen,
+        **trainer.shared.reach.arrays,
+    }

@@ -63,7 +63,7 @@ def catch_up(store: Store, config: Config, model: Fitted) -> Fitted | None:
         changes = store.ledger.changes(position, _TAIL)
         if changes is None:
             return None
-        trainer.learn(_study(store, config, changes.lessons, workers=1))
+        trainer.learn(_study(store, config, _up_to(changes.position, changes.lessons), workers=1))
         trainer.progress.tainted |= changes.forgotten > 0
         trainer.progress.changes += changes.expired
         position = changes.position
@@ -72,28 +72,37 @@ def catch_up(store: Store, config: Config, model: Fitted) -> Fitted | None:
     return model if position == head else None
 
 
+def _up_to(position: Position, taught_messages: list[TaughtMessage]) -> list[TaughtMessage]:
+    """The trainer knows a new lesson by its number, so it must not see later ones ahead of their turn."""
+    cut = [
+        taught._replace(lessons=tuple(lesson for lesson in taught.lessons if lesson.seq <= position.seq))
+        for taught in taught_messages
+    ]
+    return [taught for taught in cut if taught.lessons]
+
+
 def bring_up_to_date(
     store: Store, config: Config, progress: Progress = _quietly, workers: int = 1, *, thorough: bool = False
 ) -> Fitted:
     """For a command. One that has just taught is `thorough`: it refits if that is due or cheap."""
-    snapshot = snapshot_of(config)
-    stored = snapshot.load()
-    saved_at = stored and stored[1]
-    if (
-        stored
-        and thorough
-        and store.ledger.position() != saved_at
-        and len(stored[0].counted) < _CHEAP_TO_REFIT
-    ):
-        stored = None
-    model = stored and catch_up(store, config, Fitted(*stored))
+    model = _saved(config)
+    saved_at = model.position if model else None
+    is_behind = store.ledger.position() != saved_at
+    if model and thorough and is_behind and len(model.trainer.counted) < _CHEAP_TO_REFIT:
+        model = None
+    model = model and catch_up(store, config, model)
     if model is None or model.trainer.tainted or (thorough and model.trainer.refit_due):
-        model = stored = None  # free the old tables first
+        model = None  # free the old tables first
         model = refit(store, config, progress, workers)
     elif not thorough or model.position == saved_at:
         return model
     save(config, model)
     return model
+
+
+def _saved(config: Config) -> Fitted | None:
+    stored = snapshot_of(config).load()
+    return Fitted(*stored) if stored else None
 
 
 def after_teaching(store: Store, config: Config, progress: Progress = _quietly, workers: int = 1) -> Fitted:

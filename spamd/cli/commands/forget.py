@@ -38,6 +38,7 @@ def command(config_file: str | None, dry_run: bool, **selectors: Any) -> None:
         with snapshot_of(config).exclusive(wait=False):
             forgotten = store.ledger.forget(selected.selection)
             if forgotten:
+                snapshot_of(config).discard_other_versions()
                 update_model(store, config)
         say(f"{forgotten} forgotten{_not_known(selected, forgotten)}")
         say_totals(store, config)
