@@ -51,6 +51,22 @@ def test_it_stays_held_unless_the_next_hop_took_it(hop, stage, trouble):
         assert (store.held.count(), store.ledger.counts()) == (1, (0, 0))
 
 
+@pytest.mark.parametrize(
+    "origin", [{"via": "LMTP", "queue_id": "4F1A"}, {"via": "ESMTP", "client": "192.0.2.7"}]
+)
+def test_a_machine_without_a_next_hop_does_not_swallow_a_sites_mail(tmp_path, origin):
+    with Store(":memory:") as store:
+        with pytest.raises(SpamdError, match="stays held: without `deliver:`"):
+            held.release(store, Config(store=str(tmp_path / "spamd.db")), hold(store, **origin).id)
+        assert store.held.count() == 1
+
+
+def test_teaching_held_mail_as_ham_says_that_it_is_not_delivered(site):
+    with open_store(site.config) as store:
+        id = hold(store).id
+    assert f"`spamd release {id}`" in site.run("train", "--ham-id", id).stderr.decode()
+
+
 def test_a_next_hop_gets_only_the_parameters_that_it_offers():
     hop = NextHop("lmtp", offers=[b"DSN"])
     sender, to = b'MAIL FROM:<"a> SIZE=1"@example.net>', TO_ANN + b" NOTIFY=NEVER"

@@ -17,6 +17,7 @@ from spamd.store.store import Store
 REASON = "released"
 
 _PAGE = 500
+_FRONT_ENDS = ("milter", "ESMTP", "LMTP")
 
 
 class Release(NamedTuple):
@@ -41,6 +42,11 @@ def release(store: Store, config: Config, id: str, *, by: str = "") -> Release:
     message = store.held.get(normal_id(id))
     if message is None:
         raise SpamdError(f"message {id} is not held: {_why_not_held(store, normal_id(id))}")
+    if config.deliver is None and _came_from_a_mail_server(message.entry):
+        raise SpamdError(
+            f"message {id} stays held: without `deliver:` in the configuration, it would go to "
+            f"{config.maildir} and not to its recipients"
+        )
     store.ledger.check_writable()  # or it would be sent and stay held
     raw = b"".join(store.held.chunks(message))
     replies = resend(config, message.mail_command, message.recipient_commands, raw)
@@ -54,6 +60,11 @@ def release(store: Store, config: Config, id: str, *, by: str = "") -> Release:
         store, msgspec.structs.replace(message.entry, outcomes=delivered), by
     )
     return Release(delivered, refused, taught)
+
+
+def _came_from_a_mail_server(entry: Entry) -> bool:
+    """Only a mail server tells a front end of the client, or of a queue id."""
+    return entry.via.startswith(_FRONT_ENDS) and bool(entry.client or entry.queue_id)
 
 
 def _record(store: Store, released: Entry, by: str) -> bool:

@@ -13,6 +13,7 @@ from spamd.cli.totals import say_totals, update_model
 from spamd.config import Config, load
 from spamd.config.users import canonical
 from spamd.desk import teaching
+from spamd.desk.journal import normal_id
 from spamd.isolation.parallel import cores
 from spamd.mailboxes import bulk, paths
 from spamd.mailboxes.bulk import Input, Summary
@@ -69,6 +70,8 @@ def command(
         update_model(store, config)
         _say_summary(summary)
         say_totals(store, config)
+        for id in filter(store.held.get, map(normal_id, ham_id)):
+            common.note(f"{id} is still held; `spamd release {id}` delivers it")
     _warn(summary)
 
 
