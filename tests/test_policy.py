@@ -67,7 +67,10 @@ def test_an_untrained_model_goes_by_signs(by_signs, label):
     assert decide(assessment, ANYTHING, STRICT).verdict.label == label
 
 
-@pytest.mark.parametrize("address", ["postmaster", "POSTMASTER@example.org", "abuse+1@example.org"])
+@pytest.mark.parametrize(
+    "address",
+    ["postmaster", "POSTMASTER@example.org", "abuse+1@example.org", '@mx.example:"abuse"@example.org'],
+)
 def test_the_postmaster_is_reachable_even_through_an_alias(address):
     recipient = recipient_at(address, Users(aliases={"postmaster@example.org": "ann@example.org"}))
     assert decide(assessed(0.9999), ANYTHING, STRICT, recipient).action is Action.DELIVER

@@ -30,4 +30,10 @@ def recipient_at(address: str, settings: Users) -> Recipient:
     names = tuple(dict.fromkeys(users.candidates(address, settings)))
     written = users.as_written(address, settings)
     domains = [name.rpartition("@")[2] for name in (written, *names) if "@" in name]
-    return Recipient(names, tuple(dict.fromkeys(domains)), written.partition("@")[0] in _ALWAYS_REACHABLE)
+    return Recipient(names, tuple(dict.fromkeys(domains)), _local_part(written) in _ALWAYS_REACHABLE)
+
+
+def _local_part(address: str) -> str:
+    """Without the source route and the quotes that SMTP allows: @relay.example:"ann"@example.org."""
+    mailbox = address.partition(":")[2] if address.startswith("@") else address
+    return mailbox.partition("@")[0].strip('"')
