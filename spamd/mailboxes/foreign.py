@@ -23,6 +23,7 @@ _BY_FIRST_BYTES: dict[bytes | tuple[bytes, ...], Foreign] = {
     b"7z\xbc\xaf\x27\x1c": _archive("a 7-Zip archive", "7z x FILE"),
     b"Rar!\x1a\x07": _archive("a RAR archive", "unrar x FILE"),
     b"\x04\x22\x4d\x18": _archive("compressed with LZ4", "unlz4 FILE"),
+    (b"070701", b"070707"): _archive("a cpio archive", "cpio -id < FILE"),
     b"\x1f\x9d": _archive("compressed with compress", "gunzip FILE"),
     b"\x1f\x8b": _archive("compressed twice", "gunzip FILE"),
     b"!BDN": Foreign(
@@ -33,6 +34,9 @@ _BY_FIRST_BYTES: dict[bytes | tuple[bytes, ...], Foreign] = {
         "an Outlook .msg or other Office file", "save the message as .eml, or convert it (msgconvert FILE)"
     ),
     b"\xcf\xad\x12\xfe": Foreign("an Outlook Express folder (.dbx)", "convert it to .eml files (undbx FILE)"),
+    (b"\xff\xfe\0\0", b"\0\0\xfe\xff", b"F\0r\0o\0m\0", b"\0F\0r\0o\0m"): Foreign(
+        "text in UTF-32, or in UTF-16 without a byte order mark", "save it as UTF-8"
+    ),
     b"BABYL OPTIONS:": Foreign("an Rmail Babyl file", "convert it to an mbox (M-x unrmail in Emacs)"),
     b"*mbx*\r\n": Foreign("a UW IMAP mbx folder", _BY_IMAP),
     b"2 M1e C": Foreign("a Dovecot dbox file", _BY_IMAP),
