@@ -21,9 +21,9 @@ def test_reasons_and_sketches_are_the_same_in_a_batch():
     judge = Model([(False, raw) for raw in mail.hams(30)] + [(True, raw) for raw in mail.spams(30)]).judge
     raws = [mail.HAM, b"", mail.SPAM, b"Subject: hi\n\n", mail.newsletter(1), b"\n\n"]
     cases = [Case(Envelope("test"), extract(parse(raw))) for raw in raws]
-    together = judge.judge(cases)
-    for case, recorded in zip(cases, reasons.record_all(judge, together), strict=True):
-        found, alone = reasons.restore(recorded), reasons.gather(judge, *judge.judge([case]))
+    together = judge.judge(cases, for_reasons=True)
+    for case, judgement in zip(cases, together, strict=True):
+        found, alone = reasons.gather(judge, judgement), reasons.gather(judge, *judge.judge([case]))
         assert found.weighings[0].shares == pytest.approx(alone.weighings[0].shares, abs=1e-4)
         tokens, tokens_alone = (np.frombuffer(each.tokens, reasons.TOKEN) for each in (found, alone))
         assert tokens["share"] == pytest.approx(tokens_alone["share"], abs=1e-5)

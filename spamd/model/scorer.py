@@ -29,7 +29,7 @@ class Assessment(NamedTuple):
     pinned: bool | None = None  # whether a correction of a near copy said spam, if there was one
     signs_log_odds: float = -math.inf  # from its signs alone, which need no training
     personal_shift: float = 0.0  # the part of log_odds that is this user's own
-    weighing: Weighing | None = None  # the rest; it saves `breakdowns` the work of scoring again
+    breakdown: Breakdown | None = None  # of the rest, if it was asked for
 
 
 class Scorer:
@@ -47,14 +47,21 @@ class Scorer:
         known = (key for key in map(_user_key, names) if personal.is_known(self.tables, key))
         return next(known, personal.EVERYONE)
 
-    def assess(self, jobs: Sequence[tuple[Features, Iterable[int]]]) -> list[dict[int, Assessment]]:
+    def assess(
+        self, jobs: Sequence[tuple[Features, Iterable[int]]], *, broken_down: bool = False
+    ) -> list[dict[int, Assessment]]:
         """For each message, an assessment by user. Several messages at once cost less each."""
         if not jobs:
             return []
         trained = min(self.tables.messages.tolist()) >= MINIMUM_OF_EACH
-        weighings = self._model.weigh([features for features, _ in jobs])
+        messages = [features for features, _ in jobs]
+        weighed: Sequence[tuple[Weighing, Breakdown | None]]
+        if broken_down and trained:
+            weighed = self._model.break_down(messages)
+        else:
+            weighed = [(weighing, None) for weighing in self._model.weigh(messages)]
         found = []
-        for (features, users), weighing in zip(jobs, weighings, strict=True):
+        for (features, users), (weighing, breakdown) in zip(jobs, weighed, strict=True):
             grounds = self._grounds_to_refuse(features, weighing)
             by_signs = signs.BASELINE + sign_weights.priors(features.signs)
             by_user = {}
@@ -62,17 +69,15 @@ class Scorer:
                 shift = self._personal_shift(user, features, weighing)
                 pinned = corrections.verdict(self.tables, user, features) if self._is_calibrated else None
                 by_user[user] = Assessment(
-                    weighing.log_odds + shift, grounds, trained, pinned, by_signs, shift, weighing
+                    weighing.log_odds + shift, grounds, trained, pinned, by_signs, shift, breakdown
                 )
             found.append(by_user)
         return found
 
-    def breakdowns(self, assessed: Sequence[tuple[Features, Assessment]]) -> list[Breakdown]:
-        """The shares of each add up to its log-odds without the personal shift. Several cost less each."""
-        if not assessed:
-            return []
-        weighings = [assessment.weighing or self._model.weigh([each])[0] for each, assessment in assessed]
-        return self._model.breakdowns([features for features, _ in assessed], weighings)
+    def breakdown(self, features: Features) -> Breakdown:
+        """Its shares add up to the log-odds without a personal shift. `assess` gives it for less."""
+        [(_, found)] = self._model.break_down([features])
+        return found
 
     def _grounds_to_refuse(self, features: Features, weighing: Weighing) -> float:
         without_signs = weighing.log_odds - max(0.0, weighing.signs)

@@ -31,7 +31,8 @@ class Breakdown(NamedTuple):
     shares: dict[str, float]  # they add up to the log-odds
     keys: Keys
     contributions: NDArray[np.floating]  # per key
-    counts: NDArray[np.number]  # per key, in ham and in spam; a doubted lesson counts as a part
+    ham: NDArray[np.number]  # per key, the messages that had it; a doubted one counts as a part
+    spam: NDArray[np.number]
 
 
 class Calibrated:
@@ -41,12 +42,13 @@ class Calibrated:
     def weigh(self, messages: Sequence[Features]) -> list[Weighing]:
         return weigh(self._tables, messages, votes.gather(self._tables, messages))
 
-    def breakdowns(self, messages: Sequence[Features], weighings: Sequence[Weighing]) -> list[Breakdown]:
-        restraint = Restraint.of(self._tables)
+    def break_down(self, messages: Sequence[Features]) -> list[tuple[Weighing, Breakdown]]:
+        polled, restraint = votes.poll(self._tables, messages), Restraint.of(self._tables)
+        weighings = weigh(self._tables, messages, polled.clues)
         weights = self._tables.calibration[PLAIN] / restraint.caution
         prior = weights.item(clues.BIAS) + restraint.shift / restraint.caution
-        rows, by_key, by_field = votes.contributions(self._tables, messages, weights)
-        counts = rows[:, : SPAM + 1]
+        by_key, by_field = votes.contributions(polled, weights)
+        ham, spam = polled.rows[:, HAM], polled.rows[:, SPAM]
         found, end = [], 0
         for message, weighing, totals in zip(messages, weighings, by_field.tolist(), strict=True):
             shares = {PRIOR: prior, **_labelled(totals, message.bounds.tolist())}
@@ -57,8 +59,9 @@ class Calibrated:
                 shares[UNFAMILIAR] = weighing.unfamiliar
             if weighing.reputation:
                 shares[REPUTATION] = weighing.reputation
-            start, end = end, end + len(message.keys)
-            found.append(Breakdown(shares, message.keys, by_key[start:end], counts[start:end]))
+            own = slice(end, end + len(message.keys))
+            end = own.stop
+            found.append((weighing, Breakdown(shares, message.keys, by_key[own], ham[own], spam[own])))
         return found
 
     def _sign_shares(
@@ -84,16 +87,16 @@ class Textbook:
     def weigh(self, messages: Sequence[Features]) -> list[Weighing]:
         return [Weighing(log_odds) for log_odds in self.log_odds(messages)]
 
-    def breakdowns(self, messages: Sequence[Features], weighings: Sequence[Weighing]) -> list[Breakdown]:
-        return list(map(self._breakdown, messages))
+    def break_down(self, messages: Sequence[Features]) -> list[tuple[Weighing, Breakdown]]:
+        return list(zip(self.weigh(messages), map(self._breakdown, messages), strict=True))
 
     def _breakdown(self, message: Features) -> Breakdown:
         keys, terms = self._terms(message)
         name = f"{PRIOR} and absent words" if self._bernoulli else PRIOR
         shares = {name: self._baseline(), **_by_field(keys, terms)}
         distinct, inverse = np.unique(keys, return_inverse=True)
-        counts = self._tables.containing[:, updates.word_slots(self._tables, distinct)].T
-        return Breakdown(shares, distinct, np.bincount(inverse, terms).astype(np.float64), counts)
+        ham, spam = self._tables.containing[:, updates.word_slots(self._tables, distinct)]
+        return Breakdown(shares, distinct, np.bincount(inverse, terms).astype(np.float64), ham, spam)
 
     def _likelihoods(self) -> Likelihoods:
         tables, revision = self._tables, self._tables.revision.item()

@@ -32,12 +32,15 @@ _USUALLY_KNOWN = np.array([0.7, 0.9, 0.9])
 _SPARE_KEYS = np.zeros(1, np.uint32)  # lets the last field of the last message be empty
 
 
-class Contributions(NamedTuple):
-    """Of several messages' keys, one message after the other."""
+class Poll(NamedTuple):
+    """What the tables say of several messages' keys, one message after the other."""
 
+    clues: Floats  # a row for each message
     rows: Rows
-    by_key: Rows
-    by_field: Floats  # indexed by message and field
+    terms: Rows  # indexed by term and key
+    sizes: NDArray[np.intp]  # keys, by message and field
+    sums: Floats  # indexed by message, entry of _SUMS and field
+    divisors: Floats  # by which those were divided
 
 
 def _marked(*fields: Field) -> Floats:
@@ -108,14 +111,21 @@ def voices(ratios: Rows) -> Rows:
 
 def gather(tables: Tables, messages: Sequence[Features]) -> Floats:
     """A row of clues for each message."""
-    keys, sizes = _keys_and_sizes(messages)
+    return poll(tables, messages).clues
+
+
+def poll(tables: Tables, messages: Sequence[Features]) -> Poll:
+    bounds = np.array([message.bounds for message in messages])
+    sizes = bounds[:, 1:] - bounds[:, :-1]
+    keys = np.concatenate([*(message.keys for message in messages), _SPARE_KEYS])
     texts = [message.words[: message.text_words] for message in messages]
     words = np.concatenate([*texts, _SPARE_KEYS])
     rows = lookup(tables, np.concatenate((keys, words[:-1], hashing.pairs(words))))
     ratios = log_ratios(tables, rows)
 
-    sums = _sums_by_field(_terms(rows[: len(keys)], ratios[: len(keys)]), sizes)
-    scaled = sums.take(_TERM_OF_SUM, axis=1) / _divisors(sizes)
+    terms, divisors = _terms(rows[: len(keys)], ratios[: len(keys)]), _divisors(sizes)
+    sums = _sums_by_field(terms, sizes)
+    scaled = sums.take(_TERM_OF_SUM, axis=1) / divisors
     found: Floats = scaled.reshape(len(messages), -1) @ _POOLING
     known = (sums[:, _KNOWN] @ _KNOWN_GROUPS + _NEUTRAL_TOKENS) / (sizes @ _KNOWN_GROUPS + _NEUTRAL_TOKENS)
     found[:, clues.KNOWN] = known - _USUALLY_KNOWN
@@ -124,26 +134,19 @@ def gather(tables: Tables, messages: Sequence[Features]) -> Floats:
     found[:, clues.LENGTH] = np.log((sizes[:, Field.WORDS] + _NEUTRAL_TOKENS) / _USUAL_WORDS)
     found[:, clues.SIGN_PRIORS] = [sign_weights.priors(message.signs) for message in messages]
     found[:, clues.BIAS] = 1
-    return found
+    return Poll(found, rows, terms, sizes, scaled, divisors)
 
 
-def contributions(tables: Tables, messages: Sequence[Features], weights: Floats) -> Contributions:
-    """What each token adds to `gather(...) @ weights`, leaving out the clues that are no sum over tokens."""
-    keys, sizes = _keys_and_sizes(messages)
-    rows = lookup(tables, keys)
-    terms = _terms(rows, log_ratios(tables, rows))[:_KNOWN]
-    per_sum = (_POOLING @ weights).reshape(len(_SUMS), len(Field)) / _divisors(sizes)
-    per_term = (_SUMS_OF_TERM @ per_sum).astype(np.float32).swapaxes(0, 1).reshape(_KNOWN, -1)
-    terms[:, : -len(_SPARE_KEYS)] *= per_term.repeat(sizes.ravel(), axis=1)
-    by_key = terms.sum(axis=0, keepdims=True)
-    return Contributions(rows, by_key[0], _sums_by_field(by_key, sizes)[:, 0])
+def contributions(polled: Poll, weights: Floats) -> tuple[Rows, Floats]:
+    """What each key, and each message's each field, adds to `polled.clues @ weights`.
 
-
-def _keys_and_sizes(messages: Sequence[Features]) -> tuple[Keys, NDArray[np.intp]]:
-    """All their keys, and how many each message has in each field."""
-    bounds = np.array([message.bounds for message in messages])
-    keys = np.concatenate([*(message.keys for message in messages), _SPARE_KEYS])
-    return keys, bounds[:, 1:] - bounds[:, :-1]
+    The clues that are no sum over tokens are left out.
+    """
+    per_sum = (_POOLING @ weights).reshape(len(_SUMS), len(Field))
+    per_term = (_SUMS_OF_TERM @ (per_sum / polled.divisors)).astype(np.float32)
+    factors = per_term.swapaxes(0, 1).reshape(_KNOWN, -1).repeat(polled.sizes.ravel(), axis=1)
+    by_key = np.einsum("tk,tk->k", factors, polled.terms[:_KNOWN, : -len(_SPARE_KEYS)])
+    return by_key, (polled.sums * per_sum).sum(axis=1)
 
 
 def _terms(rows: Rows, ratios: Rows) -> Rows:

@@ -55,8 +55,10 @@ class Judge:
         self.scorer = Scorer(tables, kind=model.kind, alpha=model.alpha, tfidf=model.tfidf)
         self._recipient = lru_cache(_RECIPIENTS_KEPT)(partial(recipient_at, settings=config.users))
 
-    def judge(self, cases: Sequence[Case], rules: RuleBook = _NO_RULES) -> list[Judgement]:
-        """Several at once cost less each."""
+    def judge(
+        self, cases: Sequence[Case], rules: RuleBook = _NO_RULES, *, for_reasons: bool = False
+    ) -> list[Judgement]:
+        """Several at once cost less each. With `for_reasons`, gathering those costs less afterwards."""
         viewers: list[list[tuple[_View, int]]] = [self._viewers(at, case) for at, case in enumerate(cases)]
         users_by_view: dict[_View, set[int]] = {}
         for view, user in (viewer for of_case in viewers for viewer in of_case):
@@ -67,7 +69,8 @@ class Judge:
             [view.wire_signs for view in views],
         )
         features = dict(zip(views, featurize(extracts, self.config.authserv_id, wire_signs), strict=True))
-        assessed = self.scorer.assess([(features[view], users_by_view[view]) for view in views])
+        jobs = [(features[view], users_by_view[view]) for view in views]
+        assessed = self.scorer.assess(jobs, broken_down=for_reasons)
         assessments = dict(zip(views, assessed, strict=True))
 
         judgements = []

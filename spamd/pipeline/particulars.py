@@ -50,7 +50,7 @@ def of_judged(judge: Judge, batch: Sequence[Judged]) -> list[Particulars]:
     ]
     kept = [at for at, each in enumerate(batch) if judge.config.journal or _is_held(each.judgement)]
     judgements = [batch[at].judgement for at in kept]
-    all_reasons = reasons.record_all(judge, judgements)
+    all_reasons = [reasons.record(judge, judgement) for judgement in judgements]
     sketches = sketches_of([judgement.features for judgement in judgements])
     for at, recorded, sketch in zip(kept, all_reasons, sketches, strict=True):
         packed = pack(batch[at].case.extract)

@@ -3,7 +3,6 @@
 It holds keys, not words: explanation.py finds those in the extract, when somebody asks.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 
 from spamd.errors import StoreError
 from spamd.evidence import signs
-from spamd.evidence.features import Features
 from spamd.evidence.fields import Field
 from spamd.evidence.hashing import HASH_BITS
 from spamd.model.scorer import Assessment
@@ -61,12 +59,7 @@ _ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(Reasons)
 
 def record(judge: Judge, judgement: Judgement) -> bytes:
     """For the journal."""
-    return record_all(judge, [judgement])[0]
-
-
-def record_all(judge: Judge, judgements: Sequence[Judgement]) -> list[bytes]:
-    """Several at once cost less each."""
-    return list(map(_ENCODER.encode, _gather_all(judge, judgements, CLUES)))
+    return _ENCODER.encode(gather(judge, judgement))
 
 
 def restore(recorded: bytes) -> Reasons:
@@ -77,31 +70,14 @@ def restore(recorded: bytes) -> Reasons:
 
 
 def gather(judge: Judge, judgement: Judgement, most_clues: int = CLUES) -> Reasons:
-    return _gather_all(judge, [judgement], most_clues)[0]
-
-
-def _gather_all(judge: Judge, judgements: Sequence[Judgement], most_clues: int) -> list[Reasons]:
-    views = [_views(each) if each.assessments[0].trained else [] for each in judgements]
-    breakdowns = iter(judge.scorer.breakdowns([view for own in views for view in own]))
-    return [
-        _reasons(judgement, [next(breakdowns) for _ in own], most_clues)
-        for judgement, own in zip(judgements, views, strict=True)
-    ]
-
-
-def _views(judgement: Judgement) -> list[tuple[Features, Assessment]]:
-    """The message as it was assessed with each set of signs, in the order of their first recipients."""
-    features = judgement.features
-    return [
-        (features if names == features.signs else features._replace(signs=names), assessment)
-        for names, assessment in dict(zip(judgement.signs, judgement.assessments, strict=True)).items()
-    ]
-
-
-def _reasons(judgement: Judgement, breakdowns: list[Breakdown], most_clues: int) -> Reasons:
-    """An untrained model gives no breakdowns."""
-    distinct_signs = list(dict.fromkeys(judgement.signs))
-    if breakdowns:
+    trained = judgement.assessments[0].trained
+    by_signs = dict(zip(judgement.signs, judgement.assessments, strict=True))
+    distinct_signs = list(by_signs)
+    if trained:
+        breakdowns = [
+            assessment.breakdown or judge.scorer.breakdown(judgement.features._replace(signs=names))
+            for names, assessment in by_signs.items()
+        ]
         shares = [breakdown.shares for breakdown in breakdowns]
         tokens = _telling_tokens(breakdowns[0], most_clues).tobytes()
     else:
@@ -112,7 +88,7 @@ def _reasons(judgement: Judgement, breakdowns: list[Breakdown], most_clues: int)
             judgement.signs, judgement.decisions, judgement.assessments, strict=True
         )
     ]
-    return Reasons(bool(breakdowns), list(map(Weighing, distinct_signs, shares)), tokens, recipients)
+    return Reasons(trained, list(map(Weighing, distinct_signs, shares)), tokens, recipients)
 
 
 def _day_one_shares(names: tuple[str, ...]) -> dict[str, float]:
@@ -143,8 +119,7 @@ def _telling_tokens(breakdown: Breakdown, most_clues: int) -> NDArray[np.void]:
     [places] = is_chosen.nonzero()
     tokens = np.empty(len(places), TOKEN)
     tokens["key"], tokens["share"] = breakdown.keys[places], shares[places]
-    counts = np.ceil(breakdown.counts[places])
-    tokens["ham"], tokens["spam"] = counts[:, 0], counts[:, 1]
+    tokens["ham"], tokens["spam"] = np.ceil(breakdown.ham[places]), np.ceil(breakdown.spam[places])
     return tokens
 
 

@@ -66,7 +66,12 @@ class Scanner:
 
     def _judged(self, inbound: list[_Opened], tables: Tables) -> list[Scan]:
         judge = self._judge_with(tables)
-        judgements = judge.judge([each.case for each in inbound], self._knowledge.rules)
+        for_journal = self._config.journal is not None and any(
+            each.request.wants_particulars for each in inbound
+        )
+        judgements = judge.judge(
+            [each.case for each in inbound], self._knowledge.rules, for_reasons=for_journal
+        )
         pairs = list(zip(inbound, judgements, strict=True))
         wanted = [
             Judged(message, case, judgement)

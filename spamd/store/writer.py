@@ -18,6 +18,7 @@ from spamd.store.store import Store
 MOST_WAITING_BYTES = 32 * 1024 * 1024
 
 _GATHER_SECONDS = 0.2
+_BUSY_GATHER_SECONDS, _BUSY_ITEMS = 0.6, 50  # a large batch costs a third less for each entry
 _RETRY_SECONDS = 1.0
 _TURN_SECONDS = 0.02  # between full batches, so that other writers get in
 _BATCH = 500
@@ -79,10 +80,13 @@ class JournalWriter:
     def _run(self) -> None:
         pause = _GATHER_SECONDS
         while not self._closing.wait(pause):
-            if self._write_batch():
-                pause = _TURN_SECONDS if len(self._waiting) >= _BATCH else _GATHER_SECONDS
-            else:
+            is_busy = len(self._waiting) >= _BUSY_ITEMS
+            if not self._write_batch():
                 pause = _RETRY_SECONDS
+            elif len(self._waiting) >= _BATCH:
+                pause = _TURN_SECONDS
+            else:
+                pause = _BUSY_GATHER_SECONDS if is_busy else _GATHER_SECONDS
         while self._waiting and self._write_batch():
             pass
         self._disconnect()
