@@ -8,14 +8,14 @@ import pytest
 from spamd.cli.selection import parse_moment
 from spamd.config import Config
 from spamd.config.settings import Users
-from spamd.desk import erasing, journal, rules
+from spamd.desk import erasing, journal, recall, rules
 from spamd.errors import SpamdError
 from spamd.store.ledger import Selection
 from spamd.store.searching import Search
 from spamd.store.store import Store
 from tests.support import mail
 from tests.support.models import teachings
-from tests.support.passing import entry, hold, record
+from tests.support.passing import DAY, entry, hold, record
 
 CONFIG = Config()
 
@@ -79,3 +79,18 @@ def test_a_client_is_not_taken_for_a_domain(store, client):
 def test_a_domain_given_as_a_user_is_pointed_out(store, user, is_doubted):
     rule, _ = rules.add(store, CONFIG, "block", "pest.example", user=user)
     assert bool(rules.caution(rule, CONFIG)) == is_doubted
+
+
+def test_a_recall_spares_the_established_sender_that_another_domain_imitates(store):
+    def signed(raw, author, age=0):
+        return entry(raw, author_address=author, signs=("author-signed",), age=age)
+
+    _, genuine, sibling, phish = record(
+        store,
+        signed(mail.HAM, "desk@mill.example", age=9 * DAY),
+        signed(mail.SPAM, "desk@mill.example"),
+        signed(mail.SPAM, "desk@mill-login.example"),
+        signed(mail.SPAM, "desk@mill-secure.example"),
+    )
+    is_spared = {target.entry.id: bool(target.spared) for target in recall.plan(store, CONFIG, phish.id)}
+    assert is_spared == {phish.id: False, sibling.id: False, genuine.id: True}

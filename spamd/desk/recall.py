@@ -16,12 +16,15 @@ from spamd.errors import FolderError, SpamdError
 from spamd.mailboxes.identifying import identifiers
 from spamd.mailboxes.imap.connection import ConnectionLostError
 from spamd.mailboxes.recalling import Found, Reached, reach
-from spamd.store.entries import Entry, RecipientOutcome, domain_of
+from spamd.store.entries import Entry, domain_of
 from spamd.store.filings import Filing, Filings
+from spamd.store.searching import Search
 from spamd.store.store import Store
 
 _NEVER_DELIVERED = {"reject": "it was refused", "defer": "it was deferred"}
-_PROVEN = "dmarc-pass"
+_PROOFS = frozenset({"dmarc-pass", "author-signed"})
+_ESTABLISHED_SECONDS = 7 * 24 * 3600  # longer than a campaign keeps one domain
+_EARLIER_MAIL = 20  # entries looked at, since forgeries may be among them
 _EVERY_FILING = 1_000_000
 
 
@@ -55,13 +58,16 @@ def plan(store: Store, config: Config, id: str, skip: Collection[str] = ()) -> l
     skipped = set(map(normal_id, skip))
     if unknown := skipped - {copy.entry.id for copy in copies}:
         raise SpamdError(f"{min(unknown)} is not among the near copies of {reported.id}")
+    genuine = {entry.id: _why_genuine(store, entry, reported) for entry, _ in copies}
     return [
         Target(
             entry,
             outcome.recipient,
             outcome.user,
             likeness,
-            "skipped as asked" if entry.id in skipped else _why_spared(entry, outcome, reported),
+            "skipped as asked"
+            if entry.id in skipped
+            else _NEVER_DELIVERED.get(outcome.action, genuine[entry.id]),
         )
         for entry, likeness in copies
         for outcome in entry.outcomes
@@ -100,14 +106,23 @@ def _cause(id: str) -> str:
     return f"recall {normal_id(id)}"
 
 
-def _why_spared(entry: Entry, outcome: RecipientOutcome, reported: Entry) -> str | None:
-    if outcome.action in _NEVER_DELIVERED:
-        return _NEVER_DELIVERED[outcome.action]
-    # A phish copies the text of real mail, so the real mail is among its near copies.
-    is_same_domain = domain_of(entry.author_address) == domain_of(reported.author_address)
-    if is_same_domain and _PROVEN in entry.signs and _PROVEN not in reported.signs:
-        return "its sender is proven, and that of the reported message is not"
+def _why_genuine(store: Store, entry: Entry, reported: Entry) -> str | None:
+    """A phish copies the text of real mail, so the real mail is among its near copies."""
+    if not _is_proven(entry):
+        return None
+    if domain_of(entry.author_address) == domain_of(reported.author_address):
+        return (
+            None if _is_proven(reported) else "its sender is proven, and that of the reported message is not"
+        )
+    long_ago = Search(sender=entry.author_address, verdict="ham", until=reported.time - _ESTABLISHED_SECONDS)
+    earlier, _ = store.journal.search(long_ago, _EARLIER_MAIL)
+    if any(_is_proven(each) and each.author_address == entry.author_address for each in earlier):
+        return "its sender is proven, and has sent good mail for over a week"
     return None
+
+
+def _is_proven(entry: Entry) -> bool:
+    return not _PROOFS.isdisjoint(entry.signs) and "dmarc-fail" not in entry.signs
 
 
 def _in_each_account(
