@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from spamd.config import endpoints
+from spamd.config import Config, endpoints
+from spamd.config.settings import Dns
 from spamd.daemon.listeners import bind
 from spamd.daemon.worker import listen
 from spamd.isolation.sandbox import Failure, Sandbox
@@ -17,7 +18,9 @@ from spamd.pipeline import scanning
 from spamd.pipeline.counters import Counters
 from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.knowledge import SharedKnowledge
+from spamd.pipeline.request import Request
 from spamd.pipeline.spool import Spool
+from spamd.pipeline.surveying import survey_all
 from spamd.protocols.service import Service
 from spamd.training.follower import current_tables
 from tests.support.mail import HAM, SPAM, header
@@ -144,3 +147,12 @@ async def test_spamc_may_finish_its_ping_after_the_answer(trained):
             await writer.drain()
             await asyncio.sleep(0)
         assert not writer.is_closing()
+
+
+def test_only_results_under_our_whole_name_are_taken_for_forged():
+    names = ["mx.lists.example", '"MX"', "gmx", "mx/4F1A 1"]
+    claims = "".join(f"Authentication-Results: {name}; dkim=pass\n" for name in names)
+    raw = f"Received: from far (far.example [192.0.2.1]) by mx\n{claims}From: kim@far.example\n\nHello\n"
+    config = Config(hostname="mx", dns=Dns(resolver="127.0.0.1:9"))  # a survey asks nothing
+    [surveyed] = survey_all(config, [(Request(Envelope("test"), raw.encode()), Depth.WHOLE)])
+    assert surveyed.forged_results == [1, 3]

@@ -3,6 +3,7 @@
 The first visit reads it, and notes what the sender checks need. The second judges it with their findings.
 """
 
+import re
 import socket
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -19,6 +20,8 @@ from spamd.senders.blocking import BlockingChecker
 from spamd.senders.findings import Findings
 from spamd.senders.origin import Origin
 from spamd.senders.survey import Survey, survey
+
+_NAME = re.compile(rb"[\w-]+(?:\.[\w-]+)*")
 
 
 class Surveyed(NamedTuple):
@@ -68,9 +71,9 @@ def _forged_results(message: Entity, authserv_id: str) -> list[int]:
     """Which Authentication-Results bear our name, yet came from outside (RFC 8601, section 5)."""
     claims = [field for field in message.fields if field[0] == b"authentication-results"]
     believed = set(map(id, without_foreign_results(message.fields))) if claims else set()
-    our_name = authserv_id.lower().encode()
+    our_name = set(_NAME.findall(authserv_id.lower().encode()))  # whole, since a host may be called "mx"
     return [
         number
         for number, claim in enumerate(claims)
-        if id(claim) not in believed and our_name in claim[1].partition(b";")[0].lower()
+        if id(claim) not in believed and our_name <= set(_NAME.findall(claim[1].partition(b";")[0].lower()))
     ]
