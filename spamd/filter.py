@@ -25,10 +25,10 @@ class Filter:
         self._has_taught = False
 
     def classify(self, message: bytes, *, user: str | None = None) -> Verdict:
-        return self._current().scan(Request(_envelope(user), message)).decisions[0].verdict
+        return self._current().scan(Request(_envelope(user), _raw(message))).decisions[0].verdict
 
     def explain(self, message: bytes, *, user: str | None = None) -> Explanation:
-        scan = self._current().scan(Request(_envelope(user), message, wants_explanation=True))
+        scan = self._current().scan(Request(_envelope(user), _raw(message), wants_explanation=True))
         return scan.explanation or Explanation(UNSCANNED, {}, [])
 
     def learn(self, message: bytes, label: Literal["ham", "spam"], *, user: str | None = None) -> bool:
@@ -37,7 +37,7 @@ class Filter:
             raise ValueError(f"the label must be 'ham' or 'spam', not {label!r}")
         with open_store(self._config) as store:
             outcome = teaching.teach(
-                store, self._config, message, spam=label == "spam", user=user, source="library"
+                store, self._config, _raw(message), spam=label == "spam", user=user, source="library"
             )
         self.refresh()
         self._has_taught = True
@@ -46,7 +46,7 @@ class Filter:
     def forget(self, message: bytes, *, user: str | None = None) -> bool:
         """False if it was not known."""
         with open_store(self._config) as store:
-            forgotten = teaching.forget(store, self._config, message, user or None)
+            forgotten = teaching.forget(store, self._config, _raw(message), user or None)
             self._pipeline = Pipeline(self._config, bring_up_to_date(store, self._config).trainer.tables)
         return forgotten > 0
 
@@ -61,6 +61,11 @@ class Filter:
             self._has_taught = False
         self._pipeline = self._pipeline or Pipeline(self._config, current_tables(self._config))
         return self._pipeline
+
+
+def _raw(message: bytes) -> bytes:
+    """Raises TypeError for text. In the sandbox, that would only make the message `unscanned`."""
+    return message if isinstance(message, bytes) else memoryview(message).tobytes()
 
 
 def _envelope(user: str | None) -> Envelope:

@@ -183,6 +183,9 @@ def test_the_library(trained):
     assert spam_filter.explain(letter, user="ann").verdict.label == "ham"
     assert spam_filter.forget(letter)
     assert spam_filter.classify(letter, user="ann") == before
+    assert spam_filter.classify(bytearray(letter), user="ann") == before
+    with pytest.raises(TypeError):
+        spam_filter.classify(letter.decode())
     with pytest.raises(spamd.SpamdError):
         spamd.Filter(trained.path / "absent.yaml")
 
