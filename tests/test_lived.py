@@ -157,3 +157,12 @@ def test_tune_writes_a_domains_thresholds_only_on_enough_ham(site):
         store.ledger.teach(teachings(STREAM[200:], "ann@example.net", Authority.INFERENCE))
     site.output("tune", "--domain", "Example.NET", "--max-false-positives", "5%", "--write")
     assert site.config.thresholds_for("example.net").spam < site.config.thresholds.spam == 0.9
+
+
+def test_good_mail_that_resembles_spam_is_believed_in_the_end():
+    head, _, body = mail.SPAM.partition(b"\r\n\r\n")
+    twins = [head + b"\r\n\r\nHarbour kayak club order %d. " % number + body for number in range(12)]
+    model = Model(STREAM, SMALL).correct([(False, raw) for raw in twins], authority=Authority.TRAINING)
+    amounts = list(model.fitted.trainer.counted.values())[-len(twins) :]
+    assert amounts[0] > -1  # doubted
+    assert set(amounts[5:]) == {-1}

@@ -24,6 +24,7 @@ from spamd.model.tables import PADDED, PLAIN, Tables
 HAM, SPAM, PADDED_SPAM = range(3)
 
 _REMEMBERED = 4096  # of each of those three
+_OLDEST_SAMPLE = 0.1  # counts this much beside the latest
 _MOST_SIGNS = 20  # of one message
 _SAMPLE = np.dtype([("clues", "<f4", clues.COUNT), ("signs", "<u2", _MOST_SIGNS), ("checked", "?")])
 
@@ -162,6 +163,7 @@ class Calibrator:
         sizes = np.array([ham, len(both) - ham])
         lessons = self.seen[[HAM, SPAM]]
         importance = (lessons / lessons.sum() * len(both) / sizes).repeat(sizes)
+        importance *= np.concatenate([_recency(size) for size in sizes.tolist()])
         slots, has_sign = _sign_columns(both["signs"])
         # If the lessons with sender checks are mostly of one class, this column takes the blame, and
         # scoring leaves it out. Otherwise spf-pass would become a sign of that class.
@@ -206,6 +208,13 @@ class Calibrator:
 
 def _caution_for_few(tables: Tables) -> float:
     return math.sqrt(1 + _FEW_LESSONS / (max(tables.believed.min(), MINIMUM_OF_EACH) + 1))
+
+
+def _recency(samples: int) -> Floats:
+    """Later samples count more, since the model that they met is more like today's. The mean is 1."""
+    rising = np.linspace(_OLDEST_SAMPLE, 1, samples)
+    recency: Floats = rising / rising.mean()
+    return recency
 
 
 def _sign_columns(signs: NDArray[np.uint16]) -> tuple[NDArray[np.intp], Floats]:

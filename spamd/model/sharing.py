@@ -8,6 +8,7 @@ import msgspec
 from spamd.evidence.features import Features
 from spamd.model import calibration, clues, senders, updates, votes
 from spamd.model.calibration import Calibrator
+from spamd.model.company import Company
 from spamd.model.counts import Floats
 from spamd.model.lessons import Authority, Lesson, Studied, TaughtMessage
 from spamd.model.odds import sigmoid
@@ -60,6 +61,7 @@ class SharedLearner:
         self.tables = tables
         self.calibrator, self.reach, self.progress = Calibrator(), Reach(), Progress()
         self.counted: dict[int, float] = {}  # how much of each message is in the counts; negative for ham
+        self.company = Company(tables.slots)
         self._padder = Padder()
         self.untaught: dict[int, float] = {}  # of a corrected message: its log-odds before it was learned
 
@@ -144,6 +146,8 @@ class SharedLearner:
         witnesses = 2 if ruling == Ruling.SECONDED else 1
         with_label = among_lessons + witnesses * self.calibrator.flips.evidence(lesson.spam)
         trust = sigmoid(with_label if lesson.spam else -with_label)
+        if trust < _BELIEVED and self.company.vouches_for(self.tables, case.features, lesson.spam):
+            return 1.0
         if lesson.authority == Authority.CORRECTION and self.reach.speaks_for_site(lesson.owner):
             return max(trust, _LEAST_TRUST_IN_OPERATOR)
         return trust
@@ -171,6 +175,8 @@ class SharedLearner:
             for each, amount in zip(group, amounts, strict=True):
                 self.counted[each.case.taught.message] = amount if spam else -amount
                 senders.record(self.tables, each.case.features, spam)
+                if amount < 1:
+                    self.company.add(self.tables, each.case.features, spam)
 
     def take_out(self, batch: list[Studied]) -> None:
         for taught, features in batch:

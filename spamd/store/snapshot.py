@@ -25,7 +25,7 @@ from spamd.model.trainer import Trainer
 from spamd.store import files
 from spamd.store.ledger import Position
 
-FORMAT = 4
+FORMAT = 5
 
 _ABANDONED_SECONDS = 600
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError)
@@ -146,8 +146,6 @@ class Snapshot:
 
 def _working_arrays(trainer: Trainer) -> dict[str, NDArray[Any]]:
     """What only learning needs."""
-    return {
-        "samples": trainer.shared.calibrator.samples,
-        "seen": trainer.shared.calibrator.seen,
-        **trainer.shared.reach.arrays,
-    }
+    shared = trainer.shared
+    calibrator = {"samples": shared.calibrator.samples, "seen": shared.calibrator.seen}
+    return {**calibrator, "company": shared.company.counts, **shared.reach.arrays}
