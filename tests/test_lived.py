@@ -40,9 +40,7 @@ def with_wire_signs(names_for):
 
 def share_of(scorer, name):
     [features] = features_of([mail.HAM])
-    features = features._replace(signs=(name,))
-    [by_user] = scorer.assess([(features, [EVERYONE])])
-    return scorer.breakdowns([(features, by_user[EVERYONE])])[0].shares[SIGN + name]
+    return scorer.breakdown(features._replace(signs=(name,))).shares[SIGN + name]
 
 
 @pytest.mark.parametrize(("name", "roca"), [("spamassassin", 0.337), ("enron1", 0.2)])
