@@ -100,15 +100,20 @@ def test_signs_alone_give_no_grounds_for_refusing():
     assert by_user[EVERYONE].shared_log_odds < 0
 
 
-def test_a_script_that_was_never_taught_is_unsure_at_worst():
-    head = mail.SPAM.partition(b"\r\nContent-Type")[0].partition(b"\r\n\r\n")[0]
-    text = (
-        "来週の会議は水曜日の午後三時からに変更になりました。資料は前日までに共有フォルダへ入れてください。"
-        * 2
+@pytest.mark.parametrize("spam_in_it", [0, 15])
+def test_a_script_that_no_good_mail_had_is_unsure_at_worst(spam_in_it):
+    def written(like, text):
+        head = like.partition(b"\r\nContent-Type")[0].partition(b"\r\n\r\n")[0]
+        return head + b"\r\nContent-Type: text/plain; charset=utf-8\r\n\r\n" + text.encode() * 3
+
+    offer = "今だけの特別なご案内です。会員の登録は無料ですので、午後三時までに必ず確認してください。"
+    lessons = [(True, written(raw, offer)) for raw in mail.spams(spam_in_it, seed=8)]
+    note = written(
+        mail.HAM if spam_in_it else mail.SPAM, "会議のご案内です。資料は午後三時までに必ず確認してください。"
     )
-    raw = head + b"\r\nContent-Type: text/plain; charset=utf-8\r\n\r\n" + text.encode()
-    verdict, shares, _ = Model(STREAM, SMALL).explain(raw)
+    verdict, shares, _ = Model(STREAM + lessons, SMALL).explain(note)
     assert verdict.label != "spam"
+    assert shares["unfamiliar mail"] < 0
     assert sum(shares.values()) == approx(verdict.log_odds)
 
 

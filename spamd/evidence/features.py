@@ -17,6 +17,7 @@ from spamd.evidence.hashing import HASH_BITS, Keys
 from spamd.mail.extract import Extract
 
 _TEXT_GRAM_BYTES = 2000
+_SCRIPT_SAMPLE = 500  # characters
 _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
 _TOP_HASH_BIT = np.uint32(1 << (HASH_BITS - 1))
 
@@ -29,6 +30,7 @@ class Features(NamedTuple):
     sender: int  # a hash of the From address
     signs: tuple[str, ...] = ()  # sorted names, declared in signs.py
     proven: int = 0  # a hash of the author's domain if DKIM or DMARC proves it, else 0
+    non_latin: bool = False  # most of the text is in another script
 
     def field(self, first: int, last: int | None = None) -> Keys:
         """The keys of one field, or of a run of fields."""
@@ -62,6 +64,7 @@ def featurize(
             sender=_hash(sender_address(extract)),
             signs=found.signs,
             proven=_hash(found.proven_domain) if found.proven_domain else 0,
+            non_latin=_is_non_latin(extract.subject + extract.text[:_SCRIPT_SAMPLE]),
         )
         for extract, found, tokens in zip(extracts, detected, _tokenize(texts), strict=True)
     ]
@@ -71,6 +74,11 @@ def preload() -> None:
     """Loads the data that is otherwise loaded on first need, for a process that is about to fork."""
     domains.preload()
     folding.preload()
+
+
+def _is_non_latin(text: str) -> bool:
+    """In UTF-8, other scripts take two bytes or more for each letter."""
+    return not text.isascii() and len(text.encode(errors="replace")) > 1.5 * len(text)
 
 
 def _hash(text: str) -> int:

@@ -8,7 +8,7 @@ from spamd.model.tables import Tables
 
 # For mail unlike anything learned, tokens may move the signs' log-odds only so far, down and up.
 _BELOW_SIGNS, _ABOVE_SIGNS = 1.0, 2.0
-_UNSURE = 0.5  # but they may always make it unsure
+UNSURE = 0.5  # but they may always make it unsure
 _LEAST_SAY = 0.05  # of the rest, so that such messages are still ranked
 _FULLY_FAMILIAR = 0.04  # this much above the limits, tokens have their whole say
 _WORDS_WELL_KNOWN = 0.15  # KNOWN_WORDS; such a text is familiar whichever way it came
@@ -33,7 +33,7 @@ class Restraint(NamedTuple):
         familiarity = min(of_origin, letters - self.letters_limit) / _FULLY_FAMILIAR
         if familiarity >= 1:
             return 0.0
-        near_signs = min(max(log_odds, by_signs - _BELOW_SIGNS), max(by_signs + _ABOVE_SIGNS, _UNSURE))
+        near_signs = min(max(log_odds, by_signs - _BELOW_SIGNS), max(by_signs + _ABOVE_SIGNS, UNSURE))
         return (near_signs - log_odds) * (1 - max(familiarity, _LEAST_SAY))
 
 

@@ -28,7 +28,9 @@ _NEUTRAL_TOKENS = 6  # added to each field, so that a field of one or two tokens
 _SUM_SCALE = 0.3  # brings the sums to about the size of the votes
 _PASSAGE_WORDS = 12
 _USUAL_WORDS = 150
-_USUALLY_KNOWN = np.array([0.7, 0.9, 0.9])
+_USUALLY_KNOWN = np.array(
+    [clues.USUALLY_KNOWN_WORDS, clues.USUALLY_KNOWN_HEADERS, clues.USUALLY_KNOWN_LETTERS]
+)
 _SPARE_KEYS = np.zeros(1, np.uint32)  # lets the last field of the last message be empty
 
 
