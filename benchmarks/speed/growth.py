@@ -1,6 +1,7 @@
 """Learning at a larger site: many accounts, many corrections, several daemons."""
 
 import os
+import subprocess
 import threading
 import time
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import numpy as np
 
 from benchmarks import load
 from benchmarks.speed import meters
-from benchmarks.speed.workload import DEFAULT_MODEL, distinct, jobs, relaying, serving, stream, write_mboxes
+from benchmarks.speed.workload import DEFAULT_MODEL, distinct, jobs, serving, stream, write_mboxes
 from spamd import Filter
 from spamd.mailboxes import maildir
 from spamd.mailboxes.background import look
@@ -19,10 +20,10 @@ from spamd.store.opening import open_store
 from tests.support import mail
 from tests.support.servers import PostgreSQL
 from tests.support.site import COMMAND, Site
+from tests.support.waiting import free_port, program
 
 MOVED_AT_ONCE = 5000
 RELAYED_PER_SECOND = 200  # meanwhile
-LEARNED_SPAM = 'spamd_learned_messages{label="spam"}'
 
 
 def accounts(folder, sizes):
@@ -39,8 +40,13 @@ def accounts(folder, sizes):
             f"with nothing new {again:.3f} s, {reading.call_count} opened; rebuild {rebuild:.1f} s"
         )
     print(f"ten times the accounts: {first_passes[1] / first_passes[0]:.1f}x the time")
-    with load.sink() as sink, relaying(site, sink):
-        _corrections(site)
+    spamc_port = free_port()
+    listeners = [f"smtp://127.0.0.1:{site.port}", f"spamc://127.0.0.1:{spamc_port}"]
+    with load.sink() as sink, serving(site, listen=listeners, deliver=f"smtp://127.0.0.1:{sink}"):
+        time.sleep(3)  # for the daemon's own first pass
+        kept = sorted(site.path.glob("mail/*/cur/*"))
+        _one_correction(site, spamc_port, kept)
+        _many_corrections(site, [path for path in kept if path.exists()][:MOVED_AT_ONCE])
 
 
 def _site_with_accounts(path, users, messages_each):
@@ -62,29 +68,34 @@ def _seconds_of_pass(site, store):
     return time.perf_counter() - started
 
 
-def _corrections(site):
-    def junk(paths):
-        for path in paths:
-            path.rename(path.parents[1] / ".Junk/cur" / path.name)
+def _junk(paths):
+    for path in paths:
+        path.rename(path.parents[1] / ".Junk/cur" / path.name)
 
+
+def _one_correction(site, spamc_port, kept):
+    def is_spam(raw, user):
+        command = [program("spamc"), "-c", "-x", "-d", "127.0.0.1", "-p", str(spamc_port), "-u", user]
+        return subprocess.run(command, input=raw, stdout=subprocess.DEVNULL).returncode == 1
+
+    path = next(path for path in kept if not is_spam(path.read_bytes(), path.parents[1].name))
+    raw, user, started = path.read_bytes(), path.parents[1].name, time.perf_counter()
+    _junk([path])
+    site.wait(lambda: is_spam(raw, user))
+    print(f"a move to Junk changes that user's verdict in {time.perf_counter() - started:.1f} s")
+
+
+def _many_corrections(site, paths):
     def are_all_learned():
-        is_recorded = site.status()["corrections_last_7_days"]["to_spam"] > MOVED_AT_ONCE
+        is_recorded = site.status()["corrections_last_7_days"]["to_spam"] > len(paths)
         return is_recorded and not site.metrics()["spamd_learning_lag_events"]
 
-    one, *others = sorted(site.path.glob("mail/*/cur/*"))
-    deliveries = jobs(load.smtp)
-    time.sleep(3)  # for the daemon's own first pass
-    before, started = site.metrics()[LEARNED_SPAM], time.perf_counter()
-    junk([one])
-    site.wait(lambda: site.metrics()[LEARNED_SPAM] > before)
-    print(f"one correction reaches the model in {time.perf_counter() - started:.1f} s")
-
-    started = time.perf_counter()
-    threading.Thread(target=junk, args=(others[:MOVED_AT_ONCE],)).start()
+    deliveries, started = jobs(load.smtp), time.perf_counter()
+    threading.Thread(target=_junk, args=(paths,)).start()
     p99 = 1000 * np.percentile(load.latencies(site.port, deliveries, RELAYED_PER_SECOND, 10), 99)
     site.wait(are_all_learned, 300)
     print(
-        f"{MOVED_AT_ONCE:,} moved at once: learned within {time.perf_counter() - started:.0f} s; "
+        f"{len(paths):,} moved at once: learned within {time.perf_counter() - started:.0f} s; "
         f"relay p99 {p99:.1f} ms at {RELAYED_PER_SECOND}/s"
     )
 
