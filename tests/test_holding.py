@@ -81,7 +81,7 @@ def test_a_milter_holds_only_with_a_next_hop(trained, hop):
 @pytest.mark.parametrize("protocol", ["lmtp", "smtp"])
 def test_rules_and_domains_give_each_recipient_an_outcome_where_the_position_allows(trained, protocol):
     hop = NextHop(protocol)
-    anything_is_spam = {"thresholds": {"unsure": 1e-12, "spam": 1e-11}}
+    anything_is_spam = {"thresholds": {"unsure": 1e-41, "spam": 1e-40}}
     trained.configure(
         listen=f"{protocol}://127.0.0.1:{trained.port}",
         deliver=hop.url,

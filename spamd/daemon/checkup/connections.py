@@ -8,7 +8,6 @@ from contextlib import closing
 
 from spamd.config import Config, endpoints
 from spamd.config.endpoints import Endpoint
-from spamd.console.logins import Logins
 from spamd.daemon import web
 from spamd.daemon.checkup.findings import FAIL, OK, PATIENCE, WARN, Finding
 from spamd.delivery import tls
@@ -55,6 +54,8 @@ async def _greet(endpoint: Endpoint, config: Config, security: tls.Security) -> 
 def console(config: Config) -> Iterator[Finding]:
     if config.console is None:
         return
+    from spamd.console.logins import Logins  # the web framework is slow to load
+
     try:
         web.console_tls(config)
         has_password = any(login.password for login in Logins(config).all().values())
