@@ -187,3 +187,10 @@ def test_a_users_old_label_does_not_outlast_their_correction():
     teach(model, [(False, GOOD[1])], "ann", Authority.INFERENCE)
     assert model.fitted.trainer.tables.messages[0] == ham + 1
     assert teach(model, [(True, GOOD[1])], "ann").fitted.trainer.tables.messages[0] == ham
+
+
+def test_many_small_accounts_found_a_model_together():
+    model = Model([], CONFIG)
+    for start in range(0, len(TRAINING), 5):
+        model.store.ledger.teach(teachings(TRAINING[start : start + 5], f"user{start}", Authority.INFERENCE))
+    assert model.refit().fitted.trainer.tables.messages.sum() > 0.9 * len(TRAINING)

@@ -34,6 +34,7 @@ _CHECKED_SPREAD = 3.0
 
 # Until lessons show otherwise, this share of labels is taken to be wrong, as if seen in so many.
 _USUAL_FLIPS, _USUAL_FLIPS_LESSONS = 0.03, 100
+_BLATANT_SLIP = 4.0  # log-odds against a label, beyond those that a flip has against it
 _MOST_FLIPS = 0.3
 
 # The share of spam among lessons says more about what was trained than about what will arrive.
@@ -172,14 +173,23 @@ class Calibrator:
         samples = Samples(values, np.repeat([0.0, 1.0], sizes), importance)
         prior = _with_signs(_PLAIN_PRIOR, len(slots))
         weights = np.concatenate((tables.calibration[PLAIN], tables.sign_shifts[slots], [0]))
+        # With so many weights to bend, a fit would half explain even blatant slips, and lose its edge.
+        by_prior = both["clues"] @ _PLAIN_PRIOR.mean
+        is_slip = np.where(samples.labels, -by_prior, by_prior) > _BLATANT_SLIP - math.log(min(self.flips))
+        without_slips = samples._replace(importance=np.where(is_slip, 0, importance))
+
+        def really_spam() -> Floats:
+            chances = logistic.really_spam(values @ weights, samples.labels, self.flips)
+            return np.where(is_slip, 1 - samples.labels, chances)
+
         for _ in range(steps):
-            self.flips = _flips(samples, logistic.really_spam(values @ weights, samples.labels, self.flips))
-            better = logistic.improve(weights, samples, prior, self.flips)
+            self.flips = _flips(samples, really_spam())
+            better = logistic.improve(weights, without_slips, prior, self.flips)
             if better is None:
                 break
             weights = better
         tables.calibration[PLAIN], tables.sign_shifts[slots] = np.split(weights[:-1], [clues.COUNT])
-        return samples, logistic.really_spam(values @ weights, samples.labels, self.flips)
+        return samples, really_spam()
 
     def _fit_padded(
         self, tables: Tables, ham: NDArray[np.void], really_ham: Floats, spam_share: float, steps: int

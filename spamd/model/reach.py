@@ -29,6 +29,8 @@ _AGREES_WHILE_FOUNDING = -2.0
 _SLIPS, _DISPUTED_SHARE = 3, 0.5
 _FAR_OUT_OF_STEP = 30  # disputed lessons
 _REAL_SAY = 0.01  # as a share of all that was learned with the label
+_FLAGGED_ANYWAY = 2.2
+_MANY_USERS = 8
 _PROBATION = 8  # spam lessons, before which nobody can tell
 _ECHOES_PER_HAM = 4
 
@@ -105,10 +107,12 @@ class Reach:
         return next((owner for owner in first_two if owner != OPERATOR and self.speaks_for_site(owner)), None)
 
     def is_founder(self, owner: str, spam: bool) -> bool:
-        """Without the operator's training, the first lessons come from users who have taught both labels."""
+        """Without training, the first lessons come from users who taught both labels, or a few from many."""
         if self._has_trained(OPERATOR):
             return False
-        return self._has_trained(owner) and not self.standing(owner, spam).is_out_of_step
+        standing = self.standing(owner, spam)
+        is_one_of_many = len(self.record.standings) >= _MANY_USERS and standing.lessons < MINIMUM_OF_EACH
+        return (self._has_trained(owner) or is_one_of_many) and not standing.is_out_of_step
 
     def misleading(self, learned: list[int]) -> set[tuple[str, bool]]:
         """Owners and labels that turned out to be far out of step after they had had a real say."""
@@ -191,7 +195,7 @@ class Reach:
             return Ruling.HELD
         if is_seconded:
             return Ruling.SECONDED
-        if model_agrees and (standing.judged >= _PROBATION or not spam):
+        if model_agrees and (not spam or standing.judged >= _PROBATION or support >= _FLAGGED_ANYWAY):
             return Ruling.TAKEN
         is_founding = learned[spam] < FOUNDING_LESSONS and self.is_founder(owner, spam)
         if is_founding and support >= _AGREES_WHILE_FOUNDING:
