@@ -23,8 +23,8 @@ _FAST_READERS = 4
 _SLOW_READERS = 1
 _PARTIAL_READERS = 2
 _BATCH = 16
-# While a batch is being read, another reader starts once a message has waited so long, or so many wait.
-_PATIENCE_SECONDS = 0.02
+# Another reader starts once a batch has taken much longer than is usual for its size, or so many wait.
+_PATIENCE_SECONDS, _PATIENCE_PER_JOB = 0.004, 0.003
 _BACKLOG = 8
 _log = logging.getLogger(__name__)
 
@@ -80,54 +80,63 @@ class _FastLane(Generic[Job, Result]):
 
     def __init__(self, work: Work[Job, Result], seconds: float) -> None:
         self._seconds = seconds
-        self._idle = [Sandbox(work) for _ in range(_FAST_READERS)]  # the one used last is on top
-        self._readers: set[asyncio.Task[None]] = set()
-        self._waiting: deque[_Waiting[Job, Result]] = deque()
-        self._patience: asyncio.TimerHandle | None = None
+        self._sandboxes = [Sandbox(work) for _ in range(_FAST_READERS)]
+        self._readers: dict[Sandbox[tuple[Job, Depth], Result], asyncio.Task[None]] = {}  # those at work
         self._readers_for_backlog = min(2, cores())
+        self._waiting: deque[_Waiting[Job, Result]] = deque()
+        self._overdue_at = 0.0  # of the latest batch, by the loop's clock
+        self._patience: asyncio.TimerHandle | None = None
 
     def read(self, job: Job) -> asyncio.Future[Result | Failure]:
         first_try: asyncio.Future[Result | Failure] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(job, first_try))
-        busy = _FAST_READERS - len(self._idle)
-        if not busy or (len(self._waiting) == _BACKLOG and busy < self._readers_for_backlog):
+        if self._is_wanted(other_readers=len(self._readers)):
             self._start_reader()
-        else:
-            self._be_patient()
+        elif self._patience is None:
+            self._renew_patience()
         return first_try
 
     async def close(self) -> None:
-        await asyncio.gather(*self._readers)
-        for sandbox in self._idle:
+        while self._readers:
+            await asyncio.wait(self._readers.values())
+        for sandbox in self._sandboxes:
             sandbox.close()
 
-    def _be_patient(self) -> None:
-        if self._waiting and self._patience is None:
-            self._patience = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._start_reader)
+    def _is_wanted(self, other_readers: int) -> bool:
+        """Whether a reader should take what waits, instead of leaving it to the others."""
+        if not other_readers:
+            return bool(self._waiting)
+        return len(self._waiting) >= _BACKLOG and other_readers < self._readers_for_backlog
+
+    def _renew_patience(self) -> None:
+        if self._patience:
+            self._patience.cancel()
+        loop = asyncio.get_running_loop()
+        self._patience = loop.call_at(self._overdue_at, self._start_reader) if self._waiting else None
 
     def _start_reader(self) -> None:
-        if self._idle:
-            reader = asyncio.create_task(self._keep_reading(self._idle.pop()))
-            self._readers.add(reader)
-            reader.add_done_callback(self._readers.discard)
+        if sandbox := next((each for each in self._sandboxes if each not in self._readers), None):
+            self._readers[sandbox] = asyncio.create_task(self._keep_reading(sandbox))
 
     async def _keep_reading(self, sandbox: Sandbox[tuple[Job, Depth], Result]) -> None:
         try:
-            while self._waiting:
+            while True:
                 if batch := self._next_batch():
                     await self._read_batch(sandbox, batch)
+                if not self._is_wanted(other_readers=len(self._readers) - 1):
+                    break
         except asyncio.CancelledError:
             sandbox.close()
             raise
         finally:
-            self._idle.append(sandbox)
+            del self._readers[sandbox]
+        self._renew_patience()
 
     def _next_batch(self) -> list[_Waiting[Job, Result]]:
         taken = [self._waiting.popleft() for _ in range(min(_BATCH, len(self._waiting)))]
-        if self._patience:
-            self._patience.cancel()
-        self._patience = None
-        self._be_patient()
+        patience = _PATIENCE_SECONDS + _PATIENCE_PER_JOB * len(taken)
+        self._overdue_at = asyncio.get_running_loop().time() + patience
+        self._renew_patience()
         return [each for each in taken if not each.first_try.cancelled()]
 
     async def _read_batch(
