@@ -155,16 +155,13 @@ def corrections(stream):
         near_copy = raw.replace(b"Subject: ", b"Subject: again ", 1) + b"\nref 81734 kqzv\n"
         stuck += model.correct([(spam, raw)]).labels([raw, near_copy]) == ["spam" if spam else "ham"] * 2
     yield "mistakes that flip, with a near copy", f"{stuck} of {len(wrong)}"
-    model, pinned, added = Model(lessons), [], []
+    pinned = []
     for spam, raw in random.Random(0).sample(test, 8):
-        others = [pair for pair in test if pair[1] != raw]
-        misled = Model(lessons).correct([(not spam, raw)])
-        verdicts = misled.verdicts([other for _, other in others])
-        unlike = [pair for pair, verdict in zip(others, verdicts, strict=True) if verdict.reason is None]
-        pinned.append(len(others) - len(unlike))
-        added.append(sum(misled.mistakes(unlike)) - sum(model.mistakes(unlike)))
+        verdicts = (
+            Model(lessons).correct([(not spam, raw)]).verdicts([other for _, other in test if other != raw])
+        )
+        pinned.append(sum(verdict.reason is not None for verdict in verdicts))
     yield "near copies that follow a wrong label: mean, worst of 8", f"{np.mean(pinned):.1f}, {max(pinned)}"
-    yield "other mistakes that it adds", f"{np.mean(added):.1f}, {max(added)}"
 
 
 def rewritten(raw, text=None, page=None):

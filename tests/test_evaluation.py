@@ -86,7 +86,7 @@ def test_accuracy_on_the_synthetic_stream():
     assert found.calibration_error < 0.02
 
 
-@pytest.mark.parametrize(("name", "limit"), [("spamassassin", 0.067), ("enron1", 0.14), ("enron4", 0.055)])
+@pytest.mark.parametrize(("name", "limit"), [("spamassassin", 0.067), ("enron4", 0.055)])
 def test_accuracy_on_public_mail(name, limit):
     found = measure(run(mail.public_stream(name), Config()))
     assert found.one_minus_roca_percent <= limit

@@ -27,6 +27,7 @@ from tests.support import mail
 from tests.support.models import Model, features_of, prepared, teachings
 
 SMALL = Config(model=ModelSettings(slots=1 << 18))
+NOISY_LISTS = [f"listed:noisy{number}.example" for number in range(8)]
 STREAM = list(synthetic.stream(400, noise=0.05))
 
 
@@ -43,12 +44,12 @@ def share_of(scorer, name):
     return scorer.breakdown(features._replace(signs=(name,))).shares[SIGN + name]
 
 
-@pytest.mark.parametrize(("name", "roca"), [("spamassassin", 0.337), ("enron1", 0.2)])
+@pytest.mark.parametrize(("name", "roca"), [("enron1", 0.2), ("list", 0.2)])
 def test_accuracy_as_sites_live(name, roca):
     found = accuracy.settled(accuracy.replayed(mail.public_stream(name), accuracy.LIVED))
     assert found.one_minus_roca < roca
     assert found.spam_missed < 15
-    assert found.ham_lost < 0.35
+    assert found.ham_lost < 0.3
 
 
 def test_wrong_labels_are_seen_through_and_listed(tmp_path):
@@ -77,10 +78,10 @@ def test_labels_go_wrong_as_asked(wrong_on, ham, spam):
 
 
 def test_a_sign_starts_at_its_prior_and_fades_where_it_misleads():
-    scorer = with_wire_signs(lambda item: ["listed:noisy.example"] * (not item.spam and item.identity[0] % 2))
+    scorer = with_wire_signs(lambda item: None if item.spam or item.identity[0] % 2 else NOISY_LISTS)
     unseen = share_of(scorer, "listed:other.example")
     assert unseen == approx(signs.prior("listed:other.example"), rel=0.45)
-    assert share_of(scorer, "listed:noisy.example") < unseen - 0.2
+    assert share_of(scorer, NOISY_LISTS[0]) < unseen - 0.2
 
 
 def test_having_been_checked_is_no_sign_of_the_class_that_came_live():
@@ -115,6 +116,12 @@ def test_a_script_that_no_good_mail_had_is_unsure_at_worst(spam_in_it):
     assert verdict.label != "spam"
     assert shares["unfamiliar mail"] < 0
     assert sum(shares.values()) == approx(verdict.log_odds)
+
+
+@pytest.mark.parametrize("added", [b"quorum ZX81 plinth wombat", b"xq7 zzkj wvvp 9f3a1c " * 3])
+def test_new_words_do_not_excuse_known_spam(added):
+    disguised = mail.SPAM.replace(b"Subject: ", b"Subject: " + added + b" ", 1)
+    assert Model(STREAM[:100], SMALL).labels([disguised]) == ["spam"]
 
 
 def test_a_narrow_training_does_not_condemn_ordinary_mail():

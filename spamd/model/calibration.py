@@ -52,6 +52,8 @@ _VOTES_IF_CORRECTED, _MARGINS_IF_CORRECTED = 0.6, 1.6
 # Mail is strange if less of it is known than of all but this share of spam, by this much to spare.
 _STRANGE_LETTERS, _STRANGE_HEADERS = (0.005, 0.1), (0.02, 0.0)
 _CLEARLY_LESS = 0.1  # than is usual, however alike the spam is
+_NEVER_STRANGE_LETTERS = 0.55 - clues.USUALLY_KNOWN_LETTERS  # if so much is known, at any site
+_NEVER_STRANGE_HEADERS = 0.8 - clues.USUALLY_KNOWN_HEADERS
 _SPARE_IF_FEW = 1.0  # divided by the number of samples
 
 
@@ -174,7 +176,8 @@ class Calibrator:
         prior = _with_signs(_PLAIN_PRIOR, len(slots))
         weights = np.concatenate((tables.calibration[PLAIN], tables.sign_shifts[slots], [0]))
         # With so many weights to bend, a fit would half explain even blatant slips, and lose its edge.
-        by_prior = both["clues"] @ _PLAIN_PRIOR.mean
+        # Signs have no say in what is blatant, or one that misleads here could never fade.
+        by_prior = both["clues"] @ _PLAIN_PRIOR.mean - both["clues"][:, clues.SIGN_PRIORS]
         is_slip = np.where(samples.labels, -by_prior, by_prior) > _BLATANT_SLIP - math.log(min(self.flips))
         without_slips = samples._replace(importance=np.where(is_slip, 0, importance))
 
@@ -265,6 +268,6 @@ def _limits(spam: NDArray[np.void]) -> Restraint:
         return float(min(lowest - to_spare, usual - _CLEARLY_LESS)) - _SPARE_IF_FEW / len(later)
 
     return restraint.NONE._replace(
-        letters_limit=limit(clues.KNOWN_LETTERS, *_STRANGE_LETTERS),
-        headers_limit=limit(clues.KNOWN_HEADERS, *_STRANGE_HEADERS),
+        letters_limit=min(limit(clues.KNOWN_LETTERS, *_STRANGE_LETTERS), _NEVER_STRANGE_LETTERS),
+        headers_limit=min(limit(clues.KNOWN_HEADERS, *_STRANGE_HEADERS), _NEVER_STRANGE_HEADERS),
     )

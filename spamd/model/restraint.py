@@ -11,6 +11,7 @@ _BELOW_SIGNS, _ABOVE_SIGNS = 1.0, 2.0
 UNSURE = 0.5  # but they may always make it unsure
 _LEAST_SAY = 0.05  # of the rest, so that such messages are still ranked
 _FULLY_FAMILIAR = 0.04  # this much above the limits, tokens have their whole say
+_VERY_SURE, _OVERWHELMING = 12.0, 18.0  # log-odds between which tokens get their say back
 _WORDS_WELL_KNOWN = 0.15  # KNOWN_WORDS; such a text is familiar whichever way it came
 
 
@@ -31,6 +32,8 @@ class Restraint(NamedTuple):
         words, headers, letters = known
         of_origin = max(headers - self.headers_limit, words - _WORDS_WELL_KNOWN)
         familiarity = min(of_origin, letters - self.letters_limit) / _FULLY_FAMILIAR
+        # New words, a tracking code or gibberish must not excuse what is otherwise known spam.
+        familiarity = max(familiarity, (log_odds - _VERY_SURE) / (_OVERWHELMING - _VERY_SURE))
         if familiarity >= 1:
             return 0.0
         near_signs = min(max(log_odds, by_signs - _BELOW_SIGNS), max(by_signs + _ABOVE_SIGNS, UNSURE))

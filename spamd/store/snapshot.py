@@ -108,7 +108,7 @@ class Snapshot:
         for leftover in self.path.parent.glob(f".{self.path.name}.*"):  # of a writer that was killed
             if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
                 leftover.unlink(missing_ok=True)
-        arrays = {
+        arrays: dict[str, NDArray[Any]] = {
             "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
             "tables": trainer.tables.buffer,
             "messages": np.fromiter(trainer.counted, np.int64),
@@ -147,5 +147,8 @@ class Snapshot:
 def _working_arrays(trainer: Trainer) -> dict[str, NDArray[Any]]:
     """What only learning needs."""
     shared = trainer.shared
-    calibrator = {"samples": shared.calibrator.samples, "seen": shared.calibrator.seen}
+    calibrator: dict[str, NDArray[Any]] = {
+        "samples": shared.calibrator.samples,
+        "seen": shared.calibrator.seen,
+    }
     return {**calibrator, "company": shared.company.counts, **shared.reach.arrays}
