@@ -11,7 +11,7 @@ _BELOW_SIGNS, _ABOVE_SIGNS = 1.0, 2.0
 UNSURE = 0.5  # but they may always make it unsure
 _LEAST_SAY = 0.05  # of the rest, so that such messages are still ranked
 _FULLY_FAMILIAR = 0.04  # this much above the limits, tokens have their whole say
-_VERY_SURE, _OVERWHELMING = 12.0, 18.0  # log-odds between which tokens get their say back
+_VERY_SURE, _OVERWHELMING = 22.0, 30.0  # log-odds between which tokens get their say back
 _WORDS_WELL_KNOWN = 0.15  # KNOWN_WORDS; such a text is familiar whichever way it came
 
 
