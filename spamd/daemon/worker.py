@@ -25,6 +25,7 @@ from spamd.protocols.spamc_framing import Exit, failure
 
 _HANDSHAKE_SECONDS = 20
 _REPORT_SECONDS = 0.5
+_OBJECTS_BETWEEN_COLLECTIONS = 1000  # SMTP sessions leave cycles, and mail waits while they are freed
 _SWITCH_SECONDS = 0.0005  # that mail waits at most while the journal's thread prepares a batch
 _log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ _log = logging.getLogger(__name__)
 def run(context: Context, listeners: Sequence[Listener]) -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # a full collection would stall mail, and copy pages shared with the supervisor
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     uvloop.run(_serve(context, listeners))
 
 

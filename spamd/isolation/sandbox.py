@@ -27,6 +27,7 @@ ASLEEP_SECONDS = 60  # processor time does not catch a process that is stuck wai
 _BETWEEN_JOBS = -1
 _KEPT_BYTES = 64 * 1024 * 1024  # a process that has grown by more gives it back, by ending
 _BUFFER_BYTES = 1024 * 1024  # so that a batch goes over in one piece
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # a batch of mail is many small objects, none of them in cycles
 _FIRST_OTHER_DESCRIPTOR = 3
 
 
@@ -136,6 +137,7 @@ def _serve(
     try:
         _confine(connection.fileno())
         keep_freed_memory()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         starting_size = _address_space()
         while True:
             jobs, seconds = channel.receive(connection)
