@@ -149,7 +149,7 @@ def test_allow_senders_needs_proof():
     allowed, forged = model.verdicts(
         [proof % server + mail.newsletter(1) for server in (b"mx.test", b"evil.test")]
     )
-    assert (allowed.label, allowed.reason, forged.label) == ("ham", "allow_senders", "unsure")
+    assert (allowed.label, allowed.reason, forged.label) == ("ham", "allow_senders", "spam")
 
 
 @given(st.floats(-1000, 1000) | st.floats(2.1, 2.3), st.sampled_from([0.5, 0.9, 0.999]))

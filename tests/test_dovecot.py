@@ -77,7 +77,7 @@ def test_the_loop(trained, dovecot, kind):
         client.select(source)
         correct(client, target)
         trained.wait(lambda count=count: len(trained.history("--user", USER)) == count)
-        trained.wait_for_model(60 + (count + 1) // 2, 60 + count // 2)
+        trained.wait_for_learner()
         assert delivered_to() == target
     assert [event["authority"] for event in trained.history("--user", USER)] == ["correction"] * 3
     assert trained.status()["corrections_last_7_days"] == {"to_ham": 2, "to_spam": 1}

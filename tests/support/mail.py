@@ -34,9 +34,13 @@ HAM, SPAM, TEST_SPAM = hams(1, 901)[0], spams(1, 902)[0], message(GTUBE)
 def newsletter(issue):
     """One sender's issues, which share a frame and look like spam to a model of synthetic mail."""
     rng = random.Random(issue)
-    news = " ".join(rng.choices("kite reel spar sail gust launch festival beach line knot".split(), k=12))
+    news = " ".join(rng.choices("kite reel spar sail gust launch festival beach line knot".split(), k=3))
     body = (
-        f"Exclusive offer for kite flyers! Lowest prices, guaranteed. {news}. Order now and get a free bonus!"
+        "You have been selected to receive a free cruise! This exclusive offer expires in 24 hours. "
+        "Act now, no risk and no obligation! Lowest prices on replica watches, shipped discreetly. "
+        "Earn $900 a day from home with no experience. Get rich fast, 100% guaranteed. "
+        "Failure to respond within 48 hours will delete all your messages. "
+        f"Send your bank details to claim it. {news}. Order now and get a free bonus!"
     )
     return message(
         body,

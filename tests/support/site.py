@@ -132,6 +132,14 @@ class Site:
         names = [f'spamd_learned_messages{{label="{label}"}}' for label in ("ham", "spam")]
         self.wait(lambda: list(map(self.metrics().get, names)) == [ham, spam])
 
+    def wait_for_learner(self):
+        """Until it has taken up what the ledger holds now. The step under way may have begun too early."""
+        heartbeat = "spamd_learner_heartbeat_timestamp_seconds"
+        for _ in range(2):
+            last = self.metrics()[heartbeat]
+            self.wait(lambda last=last: self.metrics()[heartbeat] > last)
+        self.wait(lambda: not self.metrics()["spamd_learning_lag_events"])
+
     def reload(self, **settings):
         reloads = self.log.count("configuration")
         self.configure(**settings).process.send_signal(signal.SIGHUP)
