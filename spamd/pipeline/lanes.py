@@ -26,6 +26,7 @@ _BATCH = 16
 # Another reader starts once a batch has taken much longer than is usual for its size, or so many wait.
 _PATIENCE_SECONDS, _PATIENCE_PER_JOB = 0.004, 0.003
 _BACKLOG = 8
+_GATHERING_TURNS = 12  # of the event loop
 _log = logging.getLogger(__name__)
 
 
@@ -84,6 +85,7 @@ class _FastLane(Generic[Job, Result]):
         self._readers: dict[Sandbox[tuple[Job, Depth], Result], asyncio.Task[None]] = {}  # those at work
         self._readers_for_backlog = min(2, cores())
         self._waiting: deque[_Waiting[Job, Result]] = deque()
+        self._is_gathering = False  # a reader is about to take what waits
         self._overdue_at = 0.0  # of the latest batch, by the loop's clock
         self._patience: asyncio.TimerHandle | None = None
 
@@ -115,12 +117,15 @@ class _FastLane(Generic[Job, Result]):
         self._patience = loop.call_at(self._overdue_at, self._start_reader) if self._waiting else None
 
     def _start_reader(self) -> None:
-        if sandbox := next((each for each in self._sandboxes if each not in self._readers), None):
+        sandbox = next((each for each in self._sandboxes if each not in self._readers), None)
+        if sandbox and not self._is_gathering:
+            self._is_gathering = True
             self._readers[sandbox] = asyncio.create_task(self._keep_reading(sandbox))
 
     async def _keep_reading(self, sandbox: Sandbox[tuple[Job, Depth], Result]) -> None:
         try:
             while True:
+                await self._let_more_arrive()
                 if batch := self._next_batch():
                     await self._read_batch(sandbox, batch)
                 if not self._is_wanted(other_readers=len(self._readers) - 1):
@@ -131,6 +136,17 @@ class _FastLane(Generic[Job, Result]):
         finally:
             del self._readers[sandbox]
         self._renew_patience()
+
+    async def _let_more_arrive(self) -> None:
+        """A busy loop fills the batch meanwhile. An idle one takes no time over its turns."""
+        self._is_gathering = True
+        try:
+            for _ in range(_GATHERING_TURNS):
+                if len(self._waiting) >= _BACKLOG:
+                    return
+                await asyncio.sleep(0)
+        finally:
+            self._is_gathering = False
 
     def _next_batch(self) -> list[_Waiting[Job, Result]]:
         taken = [self._waiting.popleft() for _ in range(min(_BATCH, len(self._waiting)))]
