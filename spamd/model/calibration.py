@@ -157,7 +157,8 @@ class Calibrator:
         """Oldest first."""
         seen = int(self.seen[kind])
         places = np.arange(max(0, seen - _REMEMBERED), seen) % _REMEMBERED
-        return self.samples[kind, places]
+        latest: NDArray[np.void] = self.samples[kind, places]
+        return latest
 
     def _fit_plain(
         self, tables: Tables, both: NDArray[np.void], ham: int, steps: int

@@ -29,7 +29,8 @@ class Company:
     def vouches_for(self, tables: Tables, message: Features, spam: bool) -> bool:
         where = _slots(tables, message)
         doubted, against = self.counts[int(spam), where], tables.rows[where, HAM if spam else SPAM]
-        return np.count_nonzero((doubted >= _FEWEST_LESSONS) & (doubted >= 2 * against)) >= _FEWEST_WORDS
+        shared_words = (doubted >= _FEWEST_LESSONS) & (doubted >= 2 * against)
+        return int(shared_words.sum()) >= _FEWEST_WORDS
 
 
 def _slots(tables: Tables, message: Features) -> NDArray[np.intp]:
