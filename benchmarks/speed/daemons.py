@@ -2,9 +2,10 @@
 
 import random
 import re
-import statistics
+import shutil
 import threading
 import time
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,22 @@ import numpy as np
 from benchmarks import load, peers
 from benchmarks.speed import meters
 from benchmarks.speed.meters import ONE_CORE
-from benchmarks.speed.workload import jobs, relaying, serving, stream, trained_site, write_mboxes
+from benchmarks.speed.workload import (
+    DEFAULT_MODEL,
+    jobs,
+    relaying,
+    serving,
+    stream,
+    trained_site,
+    write_mboxes,
+)
 from spamd.store.ledger import Selection
 from spamd.store.opening import open_store
 from tests.support import mail
+from tests.support.site import Site
 
 TRIES = 2
-JOURNAL_TURNS = 5
+JOURNAL_TURN = 500  # messages
 LATENCY_SECONDS = 15
 LARGE = mail.on_the_wire(mail.SPAM + b"Claim your prize, line after line after line.\n" * 560_000)  # 25 MB
 
@@ -71,22 +81,26 @@ def rspamd_with_rules(folder):
 
 
 def journal(folder, _sizes):
-    """They take turns, since the machine's own speed drifts by more than the journal costs."""
-    site, deliveries = trained_site(folder, len(stream())), jobs(load.smtp)
-    rates = {"off": [], "on": []}
-    with load.sink() as sink:
-        for _ in range(JOURNAL_TURNS):
-            for name, settings in (("off", {"journal": "off"}), ("on", {})):
-                site.settings.pop("journal", None)
-                with relaying(site, sink, workers=1, **settings):
-                    load.rate(site.port, deliveries[:300])
-                    rates[name].append(load.rate(site.port, deliveries))
-    costs = sorted(1 - on / off for on, off in zip(rates["on"], rates["off"], strict=True))
-    print(
-        f"relay with the journal off {statistics.median(rates['off']):.0f}/s, "
-        f"on {statistics.median(rates['on']):.0f}/s; "
-        f"it costs {statistics.median(costs):.0%} (from {costs[0]:.0%} to {costs[-1]:.0%})"
-    )
+    """Two daemons take short turns, since the machine's own speed drifts by more than the journal costs."""
+    trained, deliveries = trained_site(folder, len(stream())), jobs(load.smtp)
+    with load.sink() as sink, ExitStack() as stack:
+        sites = {}
+        for name, settings in (("off", {"journal": "off"}), ("on", {})):
+            site = sites[name] = Site(folder / f"journal-{name}", model=DEFAULT_MODEL, learn={"interval": 60})
+            shutil.copytree(trained.store.parent, site.store.parent)
+            stack.enter_context(relaying(site, sink, **settings))
+            load.rate(site.port, deliveries[-JOURNAL_TURN:])
+        before = {name: meters.processor_seconds(site.process.pid) for name, site in sites.items()}
+        seconds = dict.fromkeys(sites, 0)
+        for start in range(0, len(deliveries), JOURNAL_TURN):
+            turn = deliveries[start : start + JOURNAL_TURN]
+            for name in sorted(sites, reverse=start // JOURNAL_TURN % 2):
+                seconds[name] += len(turn) / load.rate(sites[name].port, turn)
+        for name, site in sites.items():
+            used = meters.processor_seconds(site.process.pid) - before[name]
+            found = Speed(len(deliveries) / seconds[name], 1000 * used / len(deliveries))
+            print(f"relay with the journal {name}: {found}")
+    print(f"the journal costs {1 - seconds['off'] / seconds['on']:.0%} of the throughput")
 
 
 def large_store(folder, sizes):
