@@ -50,13 +50,13 @@ def lines(store: Store, events: Sequence[Event]) -> Iterator[Line]:
 
 
 def say_table(store: Store, events: Sequence[Event]) -> None:
-    rows = [["time", "action", "label", "user", "why", "source", "message", "subject"]]
+    rows = [["time", "action", "label", "user", "why", "source", "subject", "message"]]
     for line in lines(store, events):
         is_undone = not line.standing and line.action in ("learn", "relabel")
         why = f"{line.authority}: {line.reason}{' (undone)' if is_undone else ''}"
         subject = "(erased)" if line.subject is None else line.subject[:SUBJECT_CHARS]
         who = line.user or "-"
         rows.append(
-            [str(line.time), line.action, line.label, who, why, line.source, str(line.message), subject]
+            [str(line.time), line.action, line.label, who, why, line.source, subject, str(line.message)]
         )
-    common.table(rows, right=[6])
+    common.table(rows, right=[7])
