@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -424,6 +425,11 @@ class Config(Section, frozen=True):
             return self.thresholds
         changes = {name: value for name, value in asdict(settings.thresholds).items() if value is not UNSET}
         return replace(self.thresholds, **changes)
+
+    @property
+    def results_name(self) -> str:
+        """Under which our own Authentication-Results are written."""
+        return self.authserv_id or self.hostname or socket.gethostname()
 
     @property
     def is_shared_store(self) -> bool:

@@ -27,7 +27,7 @@ _LOOKS_LIKE_MAIL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _STARTS_WITH_FIELD = re.compile(rb"[!-9;-~]+[ \t]*:")
-_HEADER_END = re.compile(rb"\n\r?\n")
+HEADER_END = re.compile(rb"\n\r?\n")
 _QUOTED_FROM = re.compile(rb"\n>+From ")
 _ABOUT_TO_PASS: Field = b"received", f"by us {RELAY_MARK}".encode()
 
@@ -136,7 +136,7 @@ def _at_least(size: int, chunks: Iterator[bytes]) -> bytes:
 
 
 def _below_header(raw: bytes) -> bytes:
-    if end := _HEADER_END.search(raw, 0, limits.RAW_BYTES):
+    if end := HEADER_END.search(raw, 0, limits.RAW_BYTES):
         return raw[end.end() :]
     return raw.partition(b"\r\r")[2]
 
@@ -153,5 +153,5 @@ def looks_like_mail(raw: bytes) -> bool:
     head = raw[: limits.HEADER_BYTES].removeprefix(_BYTE_ORDER_MARK).lstrip(b"\r\n")
     if _has_only_carriage_returns(head):
         head = head.replace(b"\r", b"\n")
-    end = _HEADER_END.search(head)
+    end = HEADER_END.search(head)
     return bool(_LOOKS_LIKE_MAIL.search(head, 0, end.start() if end else len(head)))

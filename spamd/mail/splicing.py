@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
+from spamd.mail.message import HEADER_END
+
 RENAMED_PREFIX = b"X-Original-"
 
 Header = tuple[str, str]
 
 _RESULTS = "Authentication-Results"
-_HEADER_END = re.compile(rb"\n\r?\n")
 _MBOX_FROM_LINE = re.compile(rb"From (?![ \t]*:)")
 
 
@@ -76,7 +77,7 @@ class _Renamer:
         undecided = b""  # a last line that is still too short to tell
         for chunk in chunks:
             data = undecided + chunk
-            if end := _HEADER_END.search(data):
+            if end := HEADER_END.search(data):
                 yield self._rename_in(data[: end.end()]) + data[end.end() :]
                 yield from chunks
                 return

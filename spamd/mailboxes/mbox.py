@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from spamd.mail.decoding import header_text
-from spamd.mail.message import Entity, looks_like_mail, shortened
+from spamd.mail.message import HEADER_END, Entity, looks_like_mail, shortened
 from spamd.mailboxes.base import flags
 
 MMDF_MARK = b"\1\1\1\1"
@@ -33,7 +33,6 @@ _LOOKAHEAD = 4096  # enough to tell whether a line starts a message
 _LOOKBEHIND = 8  # and whether a blank line stands above it
 _HEAD = 64 * 1024
 _LONGEST_TITLE = 1024
-_HEADER_END = re.compile(rb"\n\r?\n")
 _CONTENT_LENGTH = re.compile(rb"\nContent-[Ll]ength: *(\d{1,9})")
 _MAX_CONTENT_LENGTH = 64 * 1024 * 1024
 
@@ -129,7 +128,7 @@ def _has_header(following: bytes) -> bool:
 
 def _counted_end(window: _Window) -> int | None:
     """mboxcl2 doesn't quote From lines. Its Content-Length is believed if it lands on a boundary."""
-    header_end = _HEADER_END.search(window.data, 0, _HEAD)
+    header_end = HEADER_END.search(window.data, 0, _HEAD)
     length = header_end and _CONTENT_LENGTH.search(window.data, 0, header_end.end())
     if not header_end or not length or int(length[1]) > _MAX_CONTENT_LENGTH:
         return None
@@ -173,7 +172,7 @@ def _pieces_until(
 
 def may_not_be_mail(raw: bytes) -> bool:
     """Whether `why_not_mail` could find anything. It costs a tenth of parsing the message."""
-    end = _HEADER_END.search(raw, 0, _HEAD)
+    end = HEADER_END.search(raw, 0, _HEAD)
     if end is None:
         return True
     header = raw[: end.start()].lower()

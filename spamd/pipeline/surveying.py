@@ -4,7 +4,6 @@ The first visit reads it, and notes what the sender checks need. The second judg
 """
 
 import re
-import socket
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -56,7 +55,7 @@ class BlockingChecks:
 
 
 def survey_all(config: Config, jobs: Iterable[tuple[Request, Depth]]) -> list[Surveyed]:
-    authserv_id = config.authserv_id or config.hostname or socket.gethostname()
+    authserv_id = config.results_name
     surveyed = []
     for request, depth in jobs:
         envelope, message = request.envelope, request.parse()

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from spamd.errors import ProtocolError
+from spamd.mail.message import HEADER_END
 from spamd.mail.splicing import splice_file
 from spamd.pipeline.envelope import NOBODY, Envelope
 from spamd.pipeline.passage import Outcome, Passage
@@ -20,7 +20,6 @@ from spamd.protocols.spamc_framing import OK, Exit, RequestReader, failure
 from spamd.protocols.spamc_tell import tell
 
 _SCANS = ("CHECK", "SYMBOLS", "REPORT", "REPORT_IFSPAM", "PROCESS", "HEADERS")
-_HEADER_END = re.compile(rb"\n\r?\n")
 _LINGER_SECONDS = 2
 _log = logging.getLogger(__name__)
 
@@ -131,7 +130,7 @@ def _report(verdict: Verdict, envelope: Envelope) -> str:
 def _header_only(chunks: Iterable[bytes]) -> Iterator[bytes]:
     tail = b""
     for chunk in chunks:
-        if end := _HEADER_END.search(tail + chunk):
+        if end := HEADER_END.search(tail + chunk):
             yield chunk[: end.end() - len(tail)]
             return
         yield chunk

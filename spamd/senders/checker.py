@@ -1,7 +1,6 @@
 """Runs the sender checks side by side, under one deadline. Where the DNS fails, the result is temperror."""
 
 import asyncio
-import socket
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -25,7 +24,7 @@ class Checker:
     def __init__(self, config: Config) -> None:
         if config.dns is None:
             raise ConfigError("sender checks need a dns: block")
-        self.authserv_id = config.authserv_id or config.hostname or socket.gethostname()
+        self.authserv_id = config.results_name
         self._deadline = config.dns.deadline
         self._resolver = Resolver(config.dns)
         self._spf = SpfChecker()

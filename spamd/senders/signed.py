@@ -12,8 +12,8 @@ from itertools import chain
 from typing import NamedTuple, Protocol
 
 from spamd.mail import limits
+from spamd.mail.message import HEADER_END
 
-_HEADER_END = re.compile(rb"\n\r?\n")
 _FIELD_END = re.compile(rb"\n(?![ \t])")
 _SIGNATURE_VALUE = re.compile(rb"((?:\A|;)\s*b\s*=)[^;]*")
 _CHUNK = 64 * 1024
@@ -41,7 +41,7 @@ class SignedMessage:
     def __init__(self, raw: bytes | LargeMessage) -> None:
         self._raw = raw
         start = raw if isinstance(raw, bytes) else raw.read(_HEADER_BYTES)
-        end = _HEADER_END.search(start, 0, _HEADER_BYTES)
+        end = HEADER_END.search(start, 0, _HEADER_BYTES)
         header = start[: end.start() + 1 if end else _HEADER_BYTES].removeprefix(b"\xef\xbb\xbf")
         self._body_start = end.end() if end else len(header)
         self._fields: dict[bytes, list[RawField]] = defaultdict(list)
