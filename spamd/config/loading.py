@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 import yaml
+from msgspec.structs import replace
 
 from spamd.config import coercion
 from spamd.config.coercion import NO_BREAK_SPACE, RETYPE_SPACES, SettingError
@@ -48,8 +49,9 @@ def parse(data: bytes, path: Path) -> Config:
     root, written = _read_yaml(data, path)
     try:
         _refuse_repeated_keys(root, ())
-        _refuse_null_doveadm(root)
         config = coercion.coerce(written, path.parent)
+        if _spells_out_null(root, ("recall", "doveadm")):
+            config = replace(config, recall=replace(config.recall, doveadm=None))
         for key, problem in problems(config):
             raise SettingError(key, problem)
         return config
@@ -120,17 +122,13 @@ def _refuse_repeated_keys(node: yaml.Node | None, key: KeyPath) -> None:
             _refuse_repeated_keys(value, (*key, name.value))
 
 
-def _refuse_null_doveadm(root: yaml.Node | None) -> None:
-    """Raise SettingError for `null`, which reads as off but would leave the default command on.
-
-    A key with nothing after it is null to YAML too, and is documented to take its default.
-    """
-    key, node = ("recall", "doveadm"), root
+def _spells_out_null(root: yaml.Node | None, key: KeyPath) -> bool:
+    """Tell `null`, which reads as off, from a key with nothing after it, which takes its default."""
+    node = root
     for part in key:
         entries = node.value if isinstance(node, yaml.MappingNode) else []
         node = next((value for name, value in entries if name.value == part), None)
-    if node is not None and node.tag == _NULL_TAG and node.value:
-        raise SettingError(key, f"{node.value} does not turn it off; write off, or leave the key out")
+    return node is not None and node.tag == _NULL_TAG and bool(node.value)
 
 
 def _line_of(node: yaml.Node) -> int:

@@ -17,8 +17,6 @@ from tests.config.test_loading import read
     ("text", "message"),
     [
         ("journal: {keep: 3M}", "journal.keep: '3M' could mean 3 minutes or 3 months; write 3min or 3mo"),
-        ("recall: {doveadm: null}", "recall.doveadm: null does not turn it off; write off"),
-        ("recall:\n  doveadm: ~", ":2: recall.doveadm: ~ does not turn it off"),
         ("held: {keep: 1 m}", "1 minute or 1 month; write 1 min or 1 mo"),
         ("learn: {max_age: 36m}", "36 minutes or 36 months"),
         ("learn: {max_age: 1y 6m}", "write 1y 6min or 1y 6mo"),
@@ -67,6 +65,8 @@ def test_an_unclear_setting_is_refused(text, message):
         ("model: {alpha: 1.000, slots: 0x400000}\nworkers: 1.000", ""),
         ("journal: {max_size: 1.1250GB}", "journal: {max_size: 1152MB}"),
         ("learn: {max_messages: 2e5, allow_tell: 0}", ""),
+        ("recall: {doveadm: null}", "recall: {doveadm: off}"),
+        ("recall:\n  doveadm: ~", "recall: {doveadm: off}"),
         ("learn: {junk_folders: 2024}", "learn: {junk_folders: ['2024']}"),
         ("listen: smtp://[::1]:25, lmtp://[::1]:24", "listen: ['smtp://[::1]:25', 'lmtp://[::1]:24']"),
         ("own_networks: 10.0.0.0/8; 192.0.2.1", "own_networks: [10.0.0.0/8,192.0.2.1]"),
