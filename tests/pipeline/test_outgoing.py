@@ -183,7 +183,7 @@ def test_after_the_queue_a_suspended_logins_mail_waits_there(daemon):
     assert (suspension["setting"], suspension["count"]) == ("max_recipients", 5)  # its copies are one spam
     assert reached() < 5
     daemon.run("suspended", "--resume", login)
-    daemon.postfix.wait(lambda: reached() == 5)
+    daemon.postfix.wait(lambda: reached() == 5 or daemon.postfix.flush())
 
 
 def test_in_the_position_full_a_login_is_stopped_and_its_earlier_mail_arrives(tmp_path, sasl):

@@ -165,6 +165,10 @@ class Postfix(_Instance):
         folders = ("incoming", "active", "deferred", "hold")
         return sum(len(names) for folder in folders for _, _, names in os.walk(self.path / "queue" / folder))
 
+    def flush(self):
+        """Retry queued mail now. A retry that meets a delivery in progress is otherwise put off for 60 s."""
+        self._control("flush")
+
     def stop(self):
         self._control("stop")
 
