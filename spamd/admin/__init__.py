@@ -10,6 +10,7 @@ doubts.py         lists the labels that look wrong
 train.py          teaches from files and mailboxes
 held.py           lists, releases and discards held mail
 recall.py         moves delivered mail into Junk, and back
+self_service.py   what a user sees of their own mail, and does with it
 rules.py          adds and removes allow and block rules
 rule_preview.py   which of the journal's messages a rule would have matched
 rule_warnings.py  says where a rule or a mark will not have its effect

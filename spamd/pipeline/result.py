@@ -211,6 +211,7 @@ class ScanResult:
                 own.grounds.by_rule.value,
                 own.holding_rule.name if own.holding_rule else None,
                 own.holding_rule.scope if own.holding_rule else None,
+                own.rule.scope if own.rule else None,
             )
             for at, own in enumerate(self.decisions)
         ]

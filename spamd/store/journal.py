@@ -75,6 +75,7 @@ class ActionGrounds(msgspec.Struct, frozen=True, array_like=True, gc=False):
     by_rule: str = "deliver"  # the action that a rule gave this recipient, whatever the thresholds
     rule: str | None = None  # of the rules that would hold or refuse it, the name of the widest
     rule_scope: str | None = None  # and whose that is: site, domain or user
+    applied_scope: str | None = None  # the same, of the rule that set the verdict
 
 
 NO_GROUNDS = ActionGrounds(-math.inf, -math.inf)
