@@ -154,9 +154,10 @@ class _Coercer:
             elif section.cls in _NULL_TURNS_OFF and settings[name].allows(inspect.NoneType):
                 fields[name] = None  # `spamd config` prints a setting that is off as null
         for field in section.fields:
-            if field.required and fields.get(field.name) is None:
-                raise SettingError(key, f"needs the key {field.name!r}")
-        return section.cls(**fields)
+            if field.required and fields.get(field.encode_name) is None:
+                raise SettingError(key, f"needs the key {field.encode_name!r}")
+        attributes = {field.encode_name: field.name for field in section.fields}  # a key may be a keyword
+        return section.cls(**{attributes[name]: value for name, value in fields.items()})
 
     def _map(self, written: Any, names: SettingType, values: SettingType, key: KeyPath) -> dict[str, Any]:
         if not isinstance(written, dict):

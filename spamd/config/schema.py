@@ -22,7 +22,7 @@ _TITLES = {
     "Model and thresholds": ["model", "thresholds", "domains"],
     "Senders": ["trusted_relays", "own_networks", "authserv_id", "allow_senders", "dns"],
     "Learning": ["learn", "users"],
-    "Journal, held mail and recall": ["journal", "held", "recall"],
+    "Journal, held mail and recall": ["journal", "held", "digest", "recall"],
     "Outgoing mail": ["outgoing"],
     "Console": ["console"],
     "TLS and the next hop": ["tls", "next_hop"],
@@ -65,7 +65,7 @@ class SettingType(NamedTuple):
     def settings(self) -> dict[str, "SettingType"]:
         """The types of this section's settings, by name. Empty if this is no section."""
         fields = self.section.fields if self.section else ()
-        return {field.name: SettingType.of(field.type) for field in fields}
+        return {field.encode_name: SettingType.of(field.type) for field in fields}
 
     @property
     def item(self) -> "SettingType | None":
@@ -101,10 +101,10 @@ def settings_in(section: SettingType, prefix: str = "") -> Iterator[Setting]:
     for field in section.section.fields if section.section else ():
         declared = SettingType.of(field.type)
         if declared.section:
-            yield from settings_in(declared, f"{prefix}{field.name}.")
+            yield from settings_in(declared, f"{prefix}{field.encode_name}.")
         else:
             default = field.default_factory() if callable(field.default_factory) else field.default
-            yield Setting(prefix + field.name, declared, default)
+            yield Setting(prefix + field.encode_name, declared, default)
 
 
 def markdown() -> str:

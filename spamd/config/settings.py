@@ -24,6 +24,7 @@ from spamd.config.values import (
     FilePath,
     FolderName,
     LowerCase,
+    Period,
     Probability,
     Retention,
     Seconds,
@@ -261,6 +262,18 @@ class HeldSettings(Section, frozen=True):
     max_size: Annotated[Bytes, about("Once this much is held, further mail is delivered flagged")] = GB
 
 
+class DigestSettings(Section, frozen=True):
+    sender: Annotated[
+        Text,
+        about(
+            "The address that digests of held mail come from, and that users ask for help. "
+            "Without a `digest` section, none is sent",
+            default="required",
+        ),
+    ] = field(name="from")
+    every: Annotated[Period, about("The least time between two digests to one user")] = DAY
+
+
 class Full(Section, frozen=True):
     release_to: Annotated[
         Text,
@@ -472,6 +485,7 @@ class Config(Section, frozen=True):
     dns: Dns | None = None
     journal: JournalSettings | None = JournalSettings()
     held: HeldSettings = HeldSettings()
+    digest: DigestSettings | None = None
     full: Full | None = None
     console: Console | None = None
     recall: Recall = Recall()

@@ -1,6 +1,7 @@
 """Checks the rules that types cannot express, such as those between two settings."""
 
 import ipaddress
+import re
 import shlex
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from spamd.config.settings import Config, Source, Thresholds
 
 Problems = Iterator[tuple[KeyPath, str]]
 
+_PLAIN_ADDRESS = re.compile(r"[\w+-]+(?:\.[\w+-]+)*@[\w-]+(?:\.[\w-]+)*", re.ASCII)
 _SHORTEST_WAIT = 0.01  # seconds
 _SHORTEST_PUBLIC_PREFIX = {4: 8, 6: 32}  # by IP version
 _SHORTEST_RELAY_PREFIX = {4: 8, 6: 24}  # a large provider's relays are spread over an IPv6 /24
@@ -41,6 +43,7 @@ def problems(config: Config) -> Problems:
     yield from _clamav(config)
     yield from _console(config)
     yield from _recall(config)
+    yield from _digest(config)
     yield from _thresholds(config.thresholds, config, ("thresholds",))
     for domain in config.domains:
         yield from _thresholds(config.thresholds_for(domain), config, ("domains", domain, "thresholds"))
@@ -215,6 +218,14 @@ def _recall(config: Config) -> Problems:
         yield from _login(("recall", "imap"), config.recall.imap)
         if not config.recall.password_file:
             yield ("recall", "imap"), "needs recall.password_file"
+
+
+def _digest(config: Config) -> Problems:
+    if config.digest and not _PLAIN_ADDRESS.fullmatch(config.digest.sender):
+        yield (
+            ("digest", "from"),
+            "should be one address in ASCII, with no name, such as postmaster@example.org",
+        )
 
 
 def _login(key: KeyPath, address: str) -> Problems:

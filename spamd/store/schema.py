@@ -367,6 +367,19 @@ SUSPENSIONS = Table(
     owner="login",
 )
 SECRETS = Table("secrets", {"name": TEXT, "value": BYTES}, key=("name",))
+DIGESTS = Table(
+    "digests",
+    {"owner": TEXT, "sent": REAL, "failures": INTEGER, "failed": REAL, "error": optional(TEXT)},
+    key=("owner",),
+    owner="owner",
+)
+DIGEST_ITEMS = Table(
+    "digest_items",
+    {"held": TEXT, "owner": TEXT, "time": REAL, "is_sent": INTEGER},
+    key=("held", "owner"),
+    clustered=True,
+    owner="owner",
+)
 
 MIGRATIONS = (
     Migration(
@@ -416,7 +429,7 @@ MIGRATIONS = (
     ),
     Migration(
         3,
-        (AUDIT_STEPS, RELEASES, SECRETS, DEFERRALS, OUTGOING_COUNTS, SUSPENSIONS),
+        (AUDIT_STEPS, RELEASES, SECRETS, DEFERRALS, OUTGOING_COUNTS, SUSPENSIONS, DIGESTS, DIGEST_ITEMS),
         {
             "rules_by_conditions": "rules (sender, owner, domain, client, sign)",
             "journal_by_login": "journal (login, seq) WHERE login IS NOT NULL",
