@@ -53,3 +53,16 @@ def ascii_domain(domain: str) -> str:
         return idna.encode(domain, uts46=True).decode()
     except UnicodeError:
         return domain
+
+
+@lru_cache(maxsize=4096)
+def spellings_of(domain: str) -> tuple[str, ...]:
+    """Return a domain that is in ASCII, and its Unicode form if it has one."""
+    if "xn--" not in domain:
+        return (domain,)
+    import idna
+
+    try:
+        return domain, idna.decode(domain)
+    except UnicodeError:
+        return (domain,)

@@ -3,6 +3,7 @@
 They print nothing. What cannot be done raises SpamdError, in words for the postmaster. Each module
 serves one task, so start at the one that is named like the command or the page.
 
+access.py         decides who may see and change what: the operator, a domain's admin, a user
 changes.py        records every change with its inverse, refuses stale ones, and undoes them
 journal.py        searches the journal, and finds a message's near copies
 lessons.py        teaches a journal entry, lists and undoes lessons, picks mail to review

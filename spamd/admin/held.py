@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from spamd.admin import changes, lessons
+from spamd.admin import access, changes, lessons
+from spamd.admin.access import OPERATOR, Viewer, normalize_id
 from spamd.admin.changes import Recorder, Step
-from spamd.admin.journal import expand_users, normalize_id
+from spamd.admin.journal import expand_users
 from spamd.admin.recall import MoveCopy, Target
 from spamd.config import Config
 from spamd.config.settings import NextHopSettings
@@ -58,20 +59,28 @@ def everything(store: Store, config: Config, to: Sequence[str] = ()) -> Iterator
 
 
 def release_all(
-    store: Store, config: Config, ids: Sequence[str], *, to: Sequence[str] = (), by: str = ""
+    store: Store,
+    config: Config,
+    ids: Sequence[str],
+    *,
+    to: Sequence[str] = (),
+    by: str = "",
+    viewer: Viewer = OPERATOR,
 ) -> Iterator[Release]:
     """Send held messages to the next hop, and teach them as ham for those who got them, as one change.
 
-    `to` chooses recipients, as in a search. One message's error stops no other.
+    `to` chooses recipients, as in a search, among the viewer's own. One message's error stops no other.
     """
-    recorder = _recorder(store, config, ids, to, by, "release", RELEASED)
+    recorder = _recorder(store, config, ids, to, by, viewer, "release", RELEASED)
     for id in dict.fromkeys(map(normalize_id, ids)):
         try:
             with store.held.new_token() as token:
-                released = _release(store, config, id, to, token, recorder)
+                released = _release(store, config, id, to, viewer, token, recorder)
         except SpamdError as error:
             released = Release(id, error=str(error))
-        yield released
+        delivered = [access.outcome_for(viewer, each) for each in released.delivered]
+        refused = [access.outcome_for(viewer, each) for each in released.refused]
+        yield released._replace(delivered=delivered, refused=refused)
 
 
 def release(store: Store, config: Config, id: str, *, to: Sequence[str] = (), by: str = "") -> Release:
@@ -83,37 +92,56 @@ def release(store: Store, config: Config, id: str, *, to: Sequence[str] = (), by
 
 
 def discard_all(
-    store: Store, config: Config, ids: Sequence[str], *, to: Sequence[str] = (), by: str = ""
+    store: Store,
+    config: Config,
+    ids: Sequence[str],
+    *,
+    to: Sequence[str] = (),
+    by: str = "",
+    viewer: Viewer = OPERATOR,
 ) -> Iterator[Discard]:
     """Delete held messages, as one change that teaches nothing and cannot be undone. `to` as in a release."""
-    recorder = _recorder(store, config, ids, to, by, "discard", DISCARDED)
+    recorder = _recorder(store, config, ids, to, by, viewer, "discard", DISCARDED)
     for id in dict.fromkeys(map(normalize_id, ids)):
         try:
-            discarded = Discard(id, _discard(store, config, id, to, recorder))
+            outcomes = _discard(store, config, id, to, viewer, recorder)
+            discarded = Discard(id, [access.outcome_for(viewer, each) for each in outcomes])
         except SpamdError as error:
             discarded = Discard(id, error=str(error))
         yield discarded
 
 
 def _recorder(
-    store: Store, config: Config, ids: Sequence[str], to: Sequence[str], by: str, action: str, done: str
+    store: Store,
+    config: Config,
+    ids: Sequence[str],
+    to: Sequence[str],
+    by: str,
+    viewer: Viewer,
+    action: str,
+    done: str,
 ) -> Recorder:
     def describe(count: int) -> str:
         return f"{done} {pluralize(count, 'held message')}{' for ' * bool(to)}{', '.join(to)}"
 
-    messages = filter(None, (store.held.get(normalize_id(id), expand_users(config, to)) for id in ids))
+    chosen = expand_users(config, to)
+    messages = filter(None, (store.held.get(normalize_id(id), chosen, viewer.owners) for id in ids))
     users = {outcome.user for message in messages for outcome in message.entry.outcomes}
     return Recorder(store, by, action, describe, users)
 
 
 def _release(
-    store: Store, config: Config, id: str, to: Sequence[str], token: str, recorder: Recorder
+    store: Store, config: Config, id: str, to: Sequence[str], viewer: Viewer, token: str, recorder: Recorder
 ) -> Release:
     with store.transaction():
-        message = _unclaimed(store, config, id, to)
+        message = _unclaimed(store, config, id, to, viewer)
         entry = message.entry
+        if bar := access.bar_to_release(viewer, entry):
+            raise SpamdError(f"message {id} stays held: {bar}")
         route = _way_out(config, entry)
         if route.deliver is None and _came_from_a_mail_server(entry):
+            if not viewer.is_operator:
+                raise SpamdError(f"message {id} stays held: the postmaster has set up no way to deliver it")
             raise SpamdError(
                 f"message {id} stays held: without `deliver:` in the configuration, it would go to "
                 f"{config.maildir} and not to its recipients"
@@ -196,10 +224,10 @@ def _record_release(store: Store, config: Config, released: Entry, recorder: Rec
 
 
 def _discard(
-    store: Store, config: Config, id: str, to: Sequence[str], recorder: Recorder
+    store: Store, config: Config, id: str, to: Sequence[str], viewer: Viewer, recorder: Recorder
 ) -> list[RecipientOutcome]:
     with store.transaction():
-        entry = _unclaimed(store, config, id, to).entry
+        entry = _unclaimed(store, config, id, to, viewer).entry
         if _taken_earlier(store, config, entry):
             raise SpamdError(f"message {id} was delivered already; releasing it again only records that")
         outcomes = [outcome._replace(reason=DISCARDED) for outcome in entry.outcomes]
@@ -209,18 +237,18 @@ def _discard(
     return outcomes
 
 
-def _unclaimed(store: Store, config: Config, id: str, to: Sequence[str]) -> HeldMessage:
+def _unclaimed(store: Store, config: Config, id: str, to: Sequence[str], viewer: Viewer) -> HeldMessage:
     """Return the message with the chosen recipients. Raise unless it is ours to release or discard."""
-    message = store.held.get(id, expand_users(config, to))
+    message = store.held.get(id, expand_users(config, to), viewer.owners)
     if message is None:
-        if store.held.get(id):
+        if store.held.get(id, owners=viewer.owners):
             raise SpamdError(f"message {id} is not held for {' or '.join(to)}")
-        raise SpamdError(f"message {id} is not held: {_why_not_held(store, id)}")
+        raise SpamdError(f"message {id} is not held: {_why_not_held(store, id, viewer)}")
     positions = {outcome.position for outcome in message.entry.outcomes}
     tokens = {claim.token for claim in store.held.claims(id) if claim.position in positions}
     if any(map(store.held.is_live, tokens)):
         raise SpamdError(f"message {id} is being released by somebody else at this moment")
-    if not to:  # what others did with their own copies is no reason to refuse
+    if viewer.is_operator and not to:  # what others did with their own copies is no reason to refuse
         changes.require_unchanged(store, [changes.target_of(message.entry)])
     return message
 
@@ -246,15 +274,20 @@ def _came_from_a_mail_server(entry: Entry) -> bool:
     return entry.via.startswith(_FRONT_ENDS) and bool(entry.client or entry.queue_id)
 
 
-def _why_not_held(store: Store, id: str) -> str:
+def _why_not_held(store: Store, id: str, viewer: Viewer) -> str:
     entry = store.journal.get(id)
-    reasons = {outcome.reason for outcome in entry.outcomes} if entry else set()
-    if RELEASED in reasons or any(claim.reply for claim in store.held.claims(id)):
+    outcomes = [each for each in entry.outcomes if viewer.owns(each.user)] if entry else []
+    reasons = {outcome.reason for outcome in outcomes}
+    if RELEASED in reasons or any(claim.reply and viewer.owns(claim.user) for claim in store.held.claims(id)):
         return "it was released already"
     if DISCARDED in reasons:
         return "it was discarded"
-    if entry is None:
-        return "`spamd held` lists the ids of those that are"
-    if any(outcome.action == "hold" for outcome in entry.outcomes):
+    if any(outcome.action == "hold" for outcome in outcomes):
         return "it has expired"
-    return "it never was; `spamd log` shows what became of it"
+    if not viewer.is_operator:
+        return "it never was" if outcomes else "the id is mistyped, or it has expired"
+    return (
+        "it never was; `spamd log` shows what became of it"
+        if entry
+        else "`spamd held` lists the ids of those that are"
+    )

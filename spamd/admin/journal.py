@@ -9,6 +9,7 @@ from email.utils import parseaddr
 from functools import cache
 from typing import Any, NamedTuple
 
+from spamd.admin.access import normalize_id
 from spamd.config import Config
 from spamd.config.logins import canonical_login
 from spamd.config.users import as_written, canonical
@@ -24,7 +25,6 @@ from spamd.text import iso_time
 
 Json = dict[str, Any]
 
-JOURNAL_IS_OFF = "the journal is off; `journal: {keep: 30d}` in the configuration turns it on"
 NEAR_COPY_SIMILARITY = 0.6  # the share of words and word pairs that near copies have in common
 QUICK_DEPTH = 100_000  # how many entries a web page can compare without a noticeable delay
 
@@ -33,19 +33,6 @@ _MAX_RECIPIENTS_NAMED = 10
 _SEARCH_SECONDS = 0.6
 _TIME_SLICES = 24
 _FIRST_COLUMNS = ("id", "time", "from", "to", "subject")
-
-
-def get_entry(store: Store, config: Config, id: str) -> Entry:
-    """Return the entry with this id, from the journal or from held mail, which may be kept longer."""
-    if entry := store.journal.get(normalize_id(id)):
-        return entry
-    if held := store.held.get(normalize_id(id)):
-        return held.entry
-    if config.journal is None:
-        raise SpamdError(f"message {id} cannot be found: {JOURNAL_IS_OFF}")
-    raise SpamdError(
-        f"the journal has no message {id}: the id is mistyped, or its entry expired; `spamd log` lists ids"
-    )
 
 
 def search(store: Store, config: Config, query: Search, limit: int, before: int | None = None) -> Page:
@@ -103,11 +90,6 @@ def search_with_deadline(
         before = int(slice_start * MICROSECONDS)
         if len(entries) == limit or time.monotonic() > deadline:
             return Page(entries, before)
-
-
-def normalize_id(id: str) -> str:
-    """Return an id as it is stored: in upper case, without brackets or spaces."""
-    return id.strip("<> \t\r\n").upper()
 
 
 def expand_users(config: Config, names: Sequence[str]) -> list[str]:

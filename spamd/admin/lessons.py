@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from spamd.admin import changes
+from spamd.admin.access import get_entry
 from spamd.admin.changes import Inverse, StaleError, Step, Undoing
-from spamd.admin.journal import NEAR_COPY_SIMILARITY, get_entry
+from spamd.admin.journal import NEAR_COPY_SIMILARITY
 from spamd.config import Config
 from spamd.config.users import canonical
 from spamd.errors import SpamdError

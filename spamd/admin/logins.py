@@ -7,12 +7,13 @@ import hashlib
 import re
 import secrets
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
 from werkzeug.security import check_password_hash, generate_password_hash
 
+from spamd.admin.access import Viewer
 from spamd.config import Config
 from spamd.errors import SpamdError
 from spamd.store import files
@@ -27,6 +28,28 @@ _DUMMY_HASH = f"{_PASSWORD_METHOD}$salt$"  # makes an unknown name as slow to re
 class Login(msgspec.Struct):
     password: str | None = None
     token: str | None = None  # a token is long and random, so a fast hash is enough
+    domains: tuple[str, ...] = ()  # of a domain's admin; an operator has none
+
+    @property
+    def viewer(self) -> Viewer:
+        return Viewer.domain_admin(self.domains) if self.domains else Viewer.operator()
+
+
+class _Record(msgspec.Struct, omit_defaults=True):
+    """A login in the file. Earlier releases make an operator of whoever has one of the first two fields."""
+
+    password: str | None = None
+    token: str | None = None
+    domain_admin: Login | None = None
+
+    @classmethod
+    def of(cls, login: Login) -> "_Record":
+        return cls(domain_admin=login) if login.domains else cls(login.password, login.token)
+
+    def login(self) -> Login:
+        if self.domain_admin and not self.domain_admin.domains:
+            raise ValueError("a domain's admin has no domain")
+        return self.domain_admin or Login(self.password, self.token)
 
 
 class Logins:
@@ -36,7 +59,8 @@ class Logins:
 
     def all(self) -> dict[str, Login]:
         try:
-            return msgspec.json.decode(self.path.read_bytes(), type=dict[str, Login])
+            records = msgspec.json.decode(self.path.read_bytes(), type=dict[str, _Record])
+            return {name: record.login() for name, record in records.items()}
         except FileNotFoundError:
             return {}
         except OSError as error:
@@ -50,26 +74,27 @@ class Logins:
     def accepts(self, name: str, password: str) -> bool:
         return check_password_hash(self.password_hash(name) or _DUMMY_HASH, _normalized(password))
 
-    def holder_of(self, token: str) -> str | None:
-        """Return the name that this API token belongs to, or None."""
+    def holder_of(self, token: str) -> Login | None:
+        """Return the login that this API token belongs to, or None."""
         wanted = _token_hash(token)
         holders = (
-            name for name, login in self.all().items() if secrets.compare_digest(login.token or "", wanted)
+            login for login in self.all().values() if secrets.compare_digest(login.token or "", wanted)
         )
         return next(holders, None)
 
-    def set_password(self, name: str, password: str) -> None:
+    def set_password(self, name: str, password: str, domains: Sequence[str] = ()) -> None:
+        """`domains` replace the login's own. Without any it keeps its role, and a new one is an operator."""
         if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
             raise SpamdError(f"a password needs {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
         with self._editing() as logins:
-            login = logins.setdefault(_valid_name(name), Login())
+            login = _edited(logins, name, domains)
             login.password = generate_password_hash(_normalized(password), _PASSWORD_METHOD)
 
-    def new_token(self, name: str) -> str:
-        """Return a new API token for this name. It replaces the earlier one."""
+    def new_token(self, name: str, domains: Sequence[str] = ()) -> str:
+        """Return a new API token for this name. It replaces the earlier one. `domains` as for a password."""
         token = secrets.token_hex(32)
         with self._editing() as logins:
-            logins.setdefault(_valid_name(name), Login()).token = _token_hash(token)
+            _edited(logins, name, domains).token = _token_hash(token)
         return token
 
     def remove(self, name: str) -> None:
@@ -83,7 +108,13 @@ class Logins:
             logins = self.all()
             yield logins
             with files.replacing(self.path) as file:
-                file.write(msgspec.json.encode(logins))
+                file.write(msgspec.json.encode({name: _Record.of(each) for name, each in logins.items()}))
+
+
+def _edited(logins: dict[str, Login], name: str, domains: Sequence[str]) -> Login:
+    login = logins.setdefault(_valid_name(name), Login())
+    login.domains = Viewer.domain_admin(domains).domains or login.domains
+    return login
 
 
 def _valid_name(name: str) -> str:

@@ -12,8 +12,9 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
 from spamd.admin import changes
+from spamd.admin.access import get_entry, normalize_id
 from spamd.admin.changes import Inverse, Step, Undoing
-from spamd.admin.journal import NearCopy, get_entry, near_copies, normalize_id
+from spamd.admin.journal import NearCopy, near_copies
 from spamd.config import Config
 from spamd.errors import FolderError, SpamdError
 from spamd.mailboxes.imap.connection import ConnectionLostError

@@ -248,8 +248,9 @@ def _verdict_change(delivered: trace.DeliveryHeaders, now: Verdict) -> str:
 
 
 def _explain_journal_entry(config: Config, id: str, user: str | None) -> Iterator[_ExplainedMessage]:
+    from spamd.admin.access import get_entry
     from spamd.admin.held import DISCARDED, RELEASED
-    from spamd.admin.journal import explain_entry, get_entry, outcomes_to_explain
+    from spamd.admin.journal import explain_entry, outcomes_to_explain
 
     with existing_store(config) as store:
         entry = get_entry(store, config, id)

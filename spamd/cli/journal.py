@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from spamd.admin import held, journal
+from spamd.admin.access import JOURNAL_IS_OFF
 from spamd.admin.journal import Json
 from spamd.admin.rule_warnings import RuleWarnings
 from spamd.cli import options
@@ -58,7 +59,7 @@ def log_command(
         found = _echo_records(records, "reply", as_json=as_json, as_csv=as_csv, long=long)
         start = store.journal.oldest()
     if config.journal is None:
-        echo_err(f"Nothing new is recorded: {journal.JOURNAL_IS_OFF}.")
+        echo_err(f"Nothing new is recorded: {JOURNAL_IS_OFF}.")
     elif start is None:
         echo_err("The journal is empty: no mail has been judged yet.")
     elif not found:

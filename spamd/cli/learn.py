@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 
 from spamd.admin import lessons, train
-from spamd.admin.journal import get_entry, normalize_id
+from spamd.admin.access import get_entry, normalize_id
 from spamd.admin.rule_warnings import RuleWarnings
 from spamd.admin.train import Summary, TrainInput
 from spamd.cli import options

@@ -4,7 +4,7 @@ from flask import Blueprint, abort, request
 from msgspec.structs import asdict
 
 from spamd import health
-from spamd.admin import journal, lessons, rule_preview, stats
+from spamd.admin import access, journal, lessons, rule_preview, stats
 from spamd.admin.changes import change_as_json
 from spamd.admin.journal import Json, entry_as_json
 from spamd.admin.rule_warnings import RuleWarnings
@@ -29,6 +29,7 @@ _MAX_DAYS = 3660
 
 
 @routes.get("/status")
+@access.operators
 def status() -> tuple[Json, int]:
     conditions = health.as_json(current.daemon().conditions())
     try:
@@ -53,6 +54,7 @@ def _learning_status() -> Json:
 
 
 @routes.get("/stats")
+@access.operators
 def figures() -> Json:
     since = params.period_start(params.positive_int("days", _MAX_DAYS) or 7)
     rows = stats.by_day_and_domain(current.store(), since)
@@ -60,6 +62,7 @@ def figures() -> Json:
 
 
 @routes.get("/messages")
+@access.operators
 def messages() -> Json:
     entries, before = journal.search_with_deadline(
         current.store(), current.config(), params.search(), _limit(), params.positive_int("before")
@@ -68,6 +71,7 @@ def messages() -> Json:
 
 
 @routes.get("/messages/<id>")
+@access.operators
 def message(id: str) -> Json:
     entry = params.entry(id)
     explanations = [
@@ -79,12 +83,14 @@ def message(id: str) -> Json:
 
 
 @routes.get("/messages/<id>/similar")
+@access.operators
 def near_copies(id: str) -> Json:
     copies = journal.near_copies(current.store(), params.entry(id), limit=_limit(), depth=journal.QUICK_DEPTH)
     return {"messages": [entry_as_json(entry) | {"likeness": similarity} for entry, similarity in copies]}
 
 
 @routes.get("/held")
+@access.operators
 def held() -> Json:
     found, before = review.held_page(_limit(), params.positive_int("before"), with_confirmed=True)
     listed = [entry_as_json(each.entry) | {"expires": iso_time(each.expires)} for each in found]
@@ -92,12 +98,14 @@ def held() -> Json:
 
 
 @routes.get("/unsure")
+@access.operators
 def unsure() -> Json:
     questions = lessons.unsure(current.store(), _limit())
     return {"messages": [entry_as_json(entry) | {"alike": alike} for entry, alike in questions]}
 
 
 @routes.get("/thresholds")
+@access.operators
 def scores() -> Json:
     store, config, domain = current.store(), current.config(), thresholds.requested_domain()
     since = params.period_start(thresholds.DAYS)
@@ -113,17 +121,20 @@ def scores() -> Json:
 
 
 @routes.get("/rules")
+@access.operators
 def rules() -> Json:
     warnings = RuleWarnings(current.store(), current.config())
     return {"rules": [rule_as_json(rule, warnings.of(rule)) for rule in current.store().rules.all()]}
 
 
 @routes.get("/suspended")
+@access.operators
 def suspended() -> Json:
     return {"suspended": list(map(suspension_as_json, current.store().outgoing.suspensions()))}
 
 
 @routes.get("/rules/preview")
+@access.operators
 def preview_rule() -> Json:
     store, config, draft = current.store(), current.config(), requested_rule()
     found = rule_preview.preview(store, config, draft, rule_preview.QUICK_DEPTH)
@@ -131,6 +142,7 @@ def preview_rule() -> Json:
 
 
 @routes.get("/lessons")
+@access.operators
 def taught() -> Json:
     limit = _limit()
     selection = learning.requested_lessons()._replace(before=params.positive_int("before"))
@@ -142,6 +154,7 @@ def taught() -> Json:
 
 
 @routes.get("/changes")
+@access.operators
 def changes() -> Json:
     limit, audit = _limit(), current.store().audit
     found = audit.latest(limit, params.positive_int("before"))
@@ -150,6 +163,7 @@ def changes() -> Json:
 
 
 @routes.post("/explain")
+@access.operators
 def explain() -> Json:
     request.max_content_length = current.config().limits.message_size
     trial = try_message.scan_file(request.get_data(cache=False), "the request's body")

@@ -17,6 +17,7 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from spamd import pages
+from spamd.admin import access
 from spamd.config import Config
 from spamd.config.settings import Console
 from spamd.console import (
@@ -94,7 +95,13 @@ def console_app(daemon: Daemon) -> Flask:
     )
     app.jinja_options = pages.OPTIONS
     app.jinja_env.filters.update(formatting.FILTERS)
-    app.jinja_env.globals.update(csrf_token=auth.csrf_token, current_url=auth.current_url)
+    app.jinja_env.globals.update(
+        csrf_token=auth.csrf_token,
+        current_url=auth.current_url,
+        may_open=current.may_open,
+        home_url=current.home_url,
+    )
+    access.public(app.view_functions["static"])
     app.url_map.merge_slashes = False
     for blueprint in _BLUEPRINTS:
         app.register_blueprint(blueprint)

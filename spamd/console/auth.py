@@ -1,7 +1,7 @@
 """Decides who may make a request. Pages need a login, and forms a CSRF token; the API needs a bearer token.
 
-A page is private unless `_PUBLIC_ENDPOINTS` lists it. Sessions are kept in memory, so the cookie holds no
-mail, logging out is final, and a restart logs everybody out.
+A route is closed unless it declares its roles (admin/access.py). Sessions are kept in memory, so the cookie
+holds no mail, logging out is final, and a restart logs everybody out.
 """
 
 import logging
@@ -12,12 +12,25 @@ import time
 from collections import OrderedDict
 from urllib.parse import quote
 
-from flask import Blueprint, abort, g, make_response, redirect, render_template, request, session, url_for
+from flask import (
+    Blueprint,
+    abort,
+    current_app,
+    g,
+    make_response,
+    redirect,
+    render_template,
+    request,
+    session,
+    url_for,
+)
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
+from spamd.admin import access
+from spamd.admin.access import Role, Viewer
 from spamd.admin.logins import Logins
 from spamd.console import current, params
 from spamd.console.current import LoginSession, redirect_back
@@ -25,7 +38,6 @@ from spamd.text import pluralize
 
 routes = Blueprint("login", __name__)
 
-_PUBLIC_ENDPOINTS = ("static", "login.page", "login.log_in")
 _FAILURE_EXPIRY_SECONDS = 3600
 _MAX_THROTTLED_KEYS = 10_000
 
@@ -35,15 +47,20 @@ _log = logging.getLogger(__name__)
 
 def authenticate() -> Response | None:
     """Let the request through, redirect it to the login page, or raise 401 or 403."""
+    view = current_app.view_functions.get(request.endpoint or "")
     if is_api_request():
-        _check_token()
+        g.viewer = _token_holder()
+        _check_role()
         return None
-    if request.endpoint not in _PUBLIC_ENDPOINTS:
+    if not (view and access.is_public(view)):
         if not (login := _find_session()):
             return redirect(
                 url_for("login.page", back=current_url() if request.method == "GET" else None), 303
             )
-        g.login = login
+        g.login, g.viewer = login, login.viewer
+        if request.endpoint == "overview.page" and login.viewer.role is Role.USER:
+            return redirect(current.home_url(), 303)
+        _check_role()
     if request.method in ("GET", "HEAD") or _has_csrf_token():
         return None
     if request.endpoint != "login.log_in":
@@ -68,13 +85,20 @@ def csrf_token() -> str:
     return str(session.setdefault("csrf", secrets.token_urlsafe()))
 
 
-def _check_token() -> None:
+def _check_role() -> None:
+    """Refuse a route that is not open to the viewer. Without an endpoint, a 404 or a 405 follows anyway."""
+    if request.endpoint and not current.may_open(request.endpoint):
+        abort(403, "Your login may not use this.")
+
+
+def _token_holder() -> Viewer:
     given = request.authorization
-    if not (given and given.token and Logins(current.config()).holder_of(given.token)):
+    if not (given and given.token and (login := Logins(current.config()).holder_of(given.token))):
         raise Unauthorized(
             "Send `Authorization: Bearer TOKEN`; `spamd console-password --token` makes one.",
             www_authenticate=WWWAuthenticate("bearer"),
         )
+    return login.viewer
 
 
 def _has_csrf_token() -> bool:
@@ -124,11 +148,13 @@ _by_name = Throttle(free_tries=20, max_wait=15)
 
 
 @routes.get("/login")
+@access.public
 def page() -> str:
     return _login_form()
 
 
 @routes.post("/login")
+@access.public
 def log_in() -> ResponseReturnValue:
     name, client = params.text("name") or "admin", request.remote_addr or "local"
     if wait := _by_client.attempt(client) or _by_name.attempt(name):
@@ -145,6 +171,7 @@ def log_in() -> ResponseReturnValue:
 
 
 @routes.post("/logout")
+@access.open_to(*Role)
 def log_out() -> ResponseReturnValue:
     _end_session()
     return redirect(url_for(".page"), 303)
@@ -162,7 +189,10 @@ def _start_session(name: str) -> None:
         if login.expires < time.time():
             _sessions.pop(key, None)
     session["login"] = secrets.token_urlsafe()
-    _sessions[session["login"]] = LoginSession(name, Logins(current.config()).password_hash(name))
+    stored = Logins(current.config()).all().get(name)
+    if stored is None:
+        abort(403, "That login has just been removed.")
+    _sessions[session["login"]] = LoginSession(name, stored.password, stored.viewer)
 
 
 def _find_session() -> LoginSession | None:
@@ -170,7 +200,11 @@ def _find_session() -> LoginSession | None:
     login = _sessions.get(session.get("login", ""))
     if login is None or login.expires < time.time():
         return None
-    return login if Logins(current.config()).password_hash(login.name) == login.password_hash else None
+    stored = Logins(current.config()).all().get(login.name)
+    if stored is None or stored.password != login.password_hash:
+        return None
+    login.viewer = stored.viewer  # its domains may have changed
+    return login
 
 
 def _end_session() -> None:

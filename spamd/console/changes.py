@@ -3,7 +3,7 @@
 from flask import Blueprint, g, render_template, request
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import changes
+from spamd.admin import access, changes
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, redirect_back
 from spamd.console.params import PAGE_SIZE
@@ -16,6 +16,7 @@ MESSAGES_NAMED = 3  # of each change
 
 
 @routes.get("/changes")
+@access.operators
 def page() -> str:
     audit = current.store().audit
     found = audit.latest(PAGE_SIZE + 1, params.positive_int("before"))
@@ -28,6 +29,7 @@ def page() -> str:
 
 
 @routes.post(f"/changes/<int(max={NO_LIMIT}):seq>/undo")
+@access.operators
 def undo(seq: int) -> ResponseReturnValue:
     undoing = changes.Undoing(
         current.store(), current.config(), current.daemon().config_path, current.actor()

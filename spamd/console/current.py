@@ -1,4 +1,4 @@
-"""What a view can reach during a request: the daemon, the store, and the admin's login session."""
+"""What a view can reach during a request: the daemon, the store, and who is logged in."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from flask import current_app, g, redirect, request, url_for
 from werkzeug import Response
 
+from spamd.admin import access
+from spamd.admin.access import Role, Viewer
 from spamd.config import Config, load
 from spamd.errors import SpamdError
 from spamd.health import Condition
@@ -39,10 +41,11 @@ class Notice(NamedTuple):
 
 @dataclass
 class LoginSession:
-    """A logged-in admin, with the notices not yet shown."""
+    """Somebody who is logged in, with the notices not yet shown."""
 
     name: str
     password_hash: str | None  # as it was at login: a new password ends the session
+    viewer: Viewer
     expires: float = field(default_factory=lambda: time.time() + _SESSION_SECONDS)
     notices: list[Notice] = field(default_factory=list)
 
@@ -76,8 +79,23 @@ def close_store(_: BaseException | None) -> None:
         opened.close()
 
 
+def viewer() -> Viewer:
+    """Return who makes this request, by their session or their API token. A public route has nobody."""
+    found: Viewer = g.viewer
+    return found
+
+
+def may_open(endpoint: str) -> bool:
+    return "viewer" in g and access.may_open(viewer(), current_app.view_functions[endpoint])
+
+
+def home_url() -> str:
+    is_user = "viewer" in g and viewer().role is Role.USER
+    return url_for("mine.page" if is_user else "overview.page")
+
+
 def actor() -> str:
-    """Return the logged-in admin's name for the audit log."""
+    """Return the login's name for the audit log."""
     return f"{g.login.name} (console)"
 
 
@@ -104,8 +122,8 @@ def notify_changed(text: str, level: Level = "done") -> None:
 
 
 def redirect_back() -> Response:
-    """Redirect to the page that the form was on if it is one of ours, or else to the overview."""
+    """Redirect to the page that the form was on if it is one of ours, or else to the viewer's first page."""
     path = request.values.get("back", "")
     is_ours = path.startswith(f"{request.script_root}/") and not path.startswith("//")
     is_plain = path.isprintable() and "\\" not in path  # browsers drop tabs, and read \ as /
-    return redirect(path if is_ours and is_plain else url_for("overview.page"), 303)
+    return redirect(path if is_ours and is_plain else home_url(), 303)

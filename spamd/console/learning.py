@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flask import Blueprint, abort, render_template, request
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import lessons
+from spamd.admin import access, lessons
 from spamd.admin.doubts import doubtful_labels
 from spamd.admin.rule_warnings import RuleWarnings
 from spamd.config.users import canonical
@@ -26,6 +26,7 @@ _SEQ = f"<int(max={NO_LIMIT}):seq>"
 
 
 @routes.get("/learning")
+@access.operators
 def page() -> str:
     store, selection = current.store(), requested_lessons()
     with store.transaction(write=False):
@@ -59,6 +60,7 @@ def requested_lessons() -> Selection:
 
 
 @routes.get("/learning/doubts")
+@access.operators
 def doubts() -> str:
     is_card, skip = "X-Part" in request.headers, params.positive_int("skip") or 0
     found = doubtful_labels(
@@ -68,6 +70,7 @@ def doubts() -> str:
 
 
 @routes.post(f"/learning/{_SEQ}/relabel")
+@access.operators
 def relabel(seq: int) -> ResponseReturnValue:
     was = lessons.relabel(current.store(), seq, by=current.actor())
     notify_changed(f"Relabelled that message as {formatting.label(not was.spam)}.")
@@ -75,6 +78,7 @@ def relabel(seq: int) -> ResponseReturnValue:
 
 
 @routes.post(f"/learning/{_SEQ}/forget")
+@access.operators
 def forget(seq: int) -> ResponseReturnValue:
     with current.store().transaction():
         detail = _forget(lessons.standing(current.store(), [seq]))
@@ -82,6 +86,7 @@ def forget(seq: int) -> ResponseReturnValue:
 
 
 @routes.post("/learning/forget")
+@access.operators
 def forget_several() -> ResponseReturnValue:
     """Forget the ticked lessons, or all that matched the filters when the page was shown."""
     store, ticked = current.store(), request.form.getlist("seq")

@@ -5,7 +5,7 @@ from itertools import chain
 from flask import Blueprint, render_template, url_for
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import journal, lessons, recall
+from spamd.admin import access, journal, lessons, recall
 from spamd.admin.rule_warnings import RuleWarnings
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, notify_changed, redirect_back
@@ -20,6 +20,7 @@ _SEARCH_PARAMETERS = ("to", "from", "subject", "id", "login", "verdict", "action
 
 
 @routes.get("/messages")
+@access.operators
 def page() -> str:
     entries, before = journal.search_with_deadline(
         current.store(), current.config(), params.search(), PAGE_SIZE, params.positive_int("before")
@@ -39,6 +40,7 @@ def page() -> str:
 
 
 @routes.get("/messages/<id>")
+@access.operators
 def detail(id: str) -> str:
     store, config, entry = current.store(), current.config(), params.entry(id)
     outcomes = journal.outcomes_to_explain(config, entry, params.text("user"))
@@ -60,6 +62,7 @@ def detail(id: str) -> str:
 
 
 @routes.get("/messages/<id>/similar")
+@access.operators
 def near_copies(id: str) -> str:
     store, entry = current.store(), params.entry(id)
     copies = journal.near_copies(store, entry, limit=PAGE_SIZE + 1, depth=journal.QUICK_DEPTH)
@@ -70,6 +73,7 @@ def near_copies(id: str) -> str:
 
 
 @routes.post("/teach")
+@access.operators
 def teach() -> ResponseReturnValue:
     store, config = current.store(), current.config()
     if (label := params.choice("as", ("spam", "ham"))) is None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from flask import Blueprint, render_template, url_for
 
-from spamd.admin import stats
+from spamd.admin import access, stats
 from spamd.admin.status import Status, read_status
 from spamd.config import Config
 from spamd.console import charts, current, params
@@ -46,6 +46,7 @@ class Advice(NamedTuple):
 
 
 @routes.get("/")
+@access.operators
 def page() -> str:
     config, conditions = current.config(), current.daemon().conditions()
     days = int(params.choice("days", _PERIODS) or 7)
@@ -144,6 +145,7 @@ def _latest_corrected(corrected: list[Mistake]) -> list[tuple[Entry, bool]]:
 
 
 @routes.get("/dns")
+@access.operators
 def dns() -> str:
     return render_template("dns.html", findings=dns_findings())
 

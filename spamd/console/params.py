@@ -6,9 +6,9 @@ from datetime import date, datetime, timedelta
 
 from flask import abort, request
 
-from spamd.admin import journal
+from spamd.admin import access
 from spamd.console import current, formatting
-from spamd.errors import SpamdError, StoreError
+from spamd.errors import SpamdError
 from spamd.store import NO_LIMIT
 from spamd.store.journal import Entry, Search
 from spamd.text import storable
@@ -56,7 +56,7 @@ def timestamp(name: str, *, end_of_day: bool = False) -> float | None:
 def search() -> Search:
     """Return the journal search that the parameters describe. `id` is ours, a Message-ID or a queue id."""
     to, any_id = text("to"), text("id")
-    is_ours = any_id is not None and current.store().journal.get(journal.normalize_id(any_id)) is not None
+    is_ours = any_id is not None and current.store().journal.get(access.normalize_id(any_id)) is not None
     return Search(
         to=[to] if to else [],
         sender=text("from"),
@@ -72,12 +72,10 @@ def search() -> Search:
 
 
 def entry(id: str) -> Entry:
-    """Return the journal's entry for an id in the URL, or abort with 404."""
+    """Return the viewer's part of the entry for an id in the URL, or abort with 404."""
     try:
-        return journal.get_entry(current.store(), current.config(), id)
-    except StoreError:
-        raise
-    except SpamdError as error:
+        return access.get_entry(current.store(), current.config(), id, current.viewer())
+    except access.NotFoundError as error:
         abort(404, formatting.sentence(str(error)))
 
 
@@ -86,7 +84,8 @@ def selected_entries() -> list[Entry]:
     ids = request.values.getlist("id")
     if not ids:
         raise SpamdError("tick at least one message first")
-    return [journal.get_entry(current.store(), current.config(), id) for id in dict.fromkeys(ids)]
+    store, config, viewer = current.store(), current.config(), current.viewer()
+    return [access.get_entry(store, config, id, viewer) for id in dict.fromkeys(ids)]
 
 
 def period_start(days: int) -> float:

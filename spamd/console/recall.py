@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import recall
+from spamd.admin import access, recall
 from spamd.admin.recall import RecallResult, RecallStatus, Target
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, notify_changed, redirect_back
@@ -19,6 +19,7 @@ _MAX_ROWS = 300
 
 
 @routes.get("/messages/<id>/recall")
+@access.operators
 def page(id: str) -> str:
     """Show the recall page. Its list needs a search of the whole journal, so it is loaded separately."""
     store, entry = current.store(), params.entry(id)
@@ -34,6 +35,7 @@ def page(id: str) -> str:
 
 
 @routes.post("/messages/<id>/recall")
+@access.operators
 def move_to_junk(id: str) -> ResponseReturnValue:
     targets = [each if _is_ticked(each) else each._replace(spared=recall.SKIPPED) for each in _offered(id)]
     if all(target.spared for target in targets):
@@ -43,6 +45,7 @@ def move_to_junk(id: str) -> ResponseReturnValue:
 
 
 @routes.post("/messages/<id>/unrecall")
+@access.operators
 def put_back(id: str) -> ResponseReturnValue:
     targets = recall.recalled(current.store(), list(filter(_is_ticked, _offered(id))))
     if not targets:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import held, lessons
-from spamd.admin.journal import normalize_id
+from spamd.admin import access, held, lessons
+from spamd.admin.access import normalize_id
 from spamd.admin.rule_warnings import RuleWarnings
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, notify_changed, redirect_back
@@ -24,6 +24,7 @@ _MAX_PROBLEMS = 3
 
 
 @routes.get("/review")
+@access.operators
 def page() -> ResponseReturnValue:
     store, config = current.store(), current.config()
     shows_all, start = "all" in request.args, params.positive_int("before")
@@ -61,6 +62,7 @@ def held_page(
 
 
 @routes.post("/release")
+@access.operators
 def release() -> ResponseReturnValue:
     store, config, ids, to = current.store(), current.config(), _ticked_ids(), request.values.getlist("to")
     messages = filter(None, map(store.held.get, ids))
@@ -86,6 +88,7 @@ def release() -> ResponseReturnValue:
 
 
 @routes.post("/discard")
+@access.operators
 def discard() -> ResponseReturnValue:
     store, to = current.store(), request.values.getlist("to")
     ids = store.held.confirmed_ids() if "confirmed" in request.values else _ticked_ids()

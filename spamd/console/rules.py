@@ -5,7 +5,7 @@ from typing import Any
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import rule_preview, rules
+from spamd.admin import access, rule_preview, rules
 from spamd.admin.rule_warnings import RuleWarnings
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, notify_changed, redirect_back
@@ -23,6 +23,7 @@ _KINDS: dict[str, Kind] = {"allow": "allow", "block": "block"}
 
 
 @routes.get("/rules")
+@access.operators
 def page(**of_preview: Any) -> str:
     wanted = params.text("find") or ""
     found = [rule for rule in current.store().rules.all() if wanted.lower() in rules.in_words(rule)]
@@ -80,6 +81,7 @@ def _preview_page(draft: StoredRule) -> str:
 
 
 @routes.post("/rules")
+@access.operators
 def add() -> ResponseReturnValue:
     store, config = current.store(), current.config()
     try:
@@ -103,6 +105,7 @@ def add() -> ResponseReturnValue:
 
 
 @routes.post("/rules/<int:id>/remove")
+@access.operators
 def remove(id: int) -> ResponseReturnValue:
     rule = rules.remove(current.store(), id, by=current.actor())
     notify_changed(f"Removed the rule to {rules.in_words(rule)}.")

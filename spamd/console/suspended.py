@@ -3,7 +3,7 @@
 from flask import Blueprint, render_template
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import suspensions
+from spamd.admin import access, suspensions
 from spamd.console import current, params
 from spamd.console.current import notify_changed, redirect_back
 from spamd.errors import SpamdError
@@ -12,12 +12,14 @@ routes = Blueprint("suspended", __name__)
 
 
 @routes.get("/suspended")
+@access.operators
 def page() -> str:
     listed = [(each, suspensions.cause(each)) for each in current.store().outgoing.suspensions()]
     return render_template("suspended.html", suspensions=listed, limits=current.config().outgoing)
 
 
 @routes.post("/suspended/resume")
+@access.operators
 def resume() -> ResponseReturnValue:
     if (login := params.text("login")) is None:
         raise SpamdError("say which login to resume")

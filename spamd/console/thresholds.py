@@ -6,7 +6,7 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from msgspec import UNSET, DecodeError, json
 
-from spamd.admin import thresholds
+from spamd.admin import access, thresholds
 from spamd.config.editing import Changes, ReadOnlyConfig, Threshold, own_thresholds, with_changes
 from spamd.config.loading import SYSTEM_FILE
 from spamd.config.settings import Thresholds
@@ -23,11 +23,13 @@ _INHERIT = "inherit"
 
 
 @routes.get("/thresholds")
+@access.operators
 def page() -> str:
     return _render()
 
 
 @routes.post("/thresholds")
+@access.operators
 def save() -> ResponseReturnValue:
     domain = requested_domain()
     changes, problems = requested_changes(domain)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from spamd.admin import journal, lessons
+from spamd.admin import access, journal, lessons
 from spamd.console import current, formatting, params
 from spamd.errors import SpamdError
 from spamd.explanation.explain import Explanation
@@ -43,11 +43,13 @@ class TrialResult(NamedTuple):
 
 
 @routes.get("/try")
+@access.operators
 def page() -> str:
     return render_template("try.html", trial=None, problem=None)
 
 
 @routes.post("/try")
+@access.operators
 def judge() -> ResponseReturnValue:
     try:
         upload = request.files.get("file")

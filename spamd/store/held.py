@@ -19,7 +19,16 @@ from spamd.errors import StoreError
 from spamd.model.lessons import OPERATOR, LabelSource
 from spamd.store import NO_LIMIT, journal, schema, stages
 from spamd.store.database import Database, Row, StoredCounter
-from spamd.store.journal import OUTCOME_COLUMNS, Entry, RecipientOutcome, addressed_to, sanitize
+from spamd.store.journal import (
+    OUTCOME_COLUMNS,
+    Condition,
+    Entry,
+    RecipientOutcome,
+    addressed_to,
+    owned_by,
+    sanitize,
+)
+from spamd.store.owners import Owners
 
 _CHUNK = 64 * 1024
 _PAGE = 50
@@ -120,11 +129,12 @@ class HeldMail:
     def confirmed_ids(self) -> list[str]:
         return [id for (id,) in self._database.rows(f"SELECT id FROM held WHERE {_IS_CONFIRMED_SPAM}")]
 
-    def get(self, id: str, to: Sequence[str] = ()) -> HeldMessage | None:
-        """Return a held message. With `to`, as in a journal search, it has only those recipients."""
+    def get(self, id: str, to: Sequence[str] = (), owners: Owners | None = None) -> HeldMessage | None:
+        """Return a held message. With `to` or `owners`, as in a journal search, it has only their copies."""
         with self._database.transaction(write=False):
             rows = self._database.rows(f"SELECT {_COLUMNS} FROM held WHERE id = ?", sanitize(id))
-            return next((each for each in self._with_recipients(rows, to) if each.entry.outcomes), None)
+            found = self._with_recipients(rows, addressed_to(to, owners))
+            return next((each for each in found if each.entry.outcomes), None)
 
     def latest(
         self,
@@ -133,21 +143,22 @@ class HeldMail:
         before: float | None = None,
         *,
         confirmed: bool | None = None,
+        owners: Owners | None = None,
     ) -> list[HeldMessage]:
         """Return held messages, newest first.
 
-        `to` is as in a journal search. `before` is the time of the previous page's last message.
+        `to` is as in a journal search. `before` is the time of the previous page's last message. With
+        `owners`, a message has only their copies.
         """
-        wanted = addressed_to(to)
+        wanted = addressed_to(to, owners)
         query = (
             f"SELECT {_COLUMNS} FROM held WHERE time < ? AND EXISTS (SELECT 1 FROM held_recipients"
             f" WHERE held_recipients.held = id AND {wanted.sql}) AND {_confirmed_is(confirmed)}"
             " ORDER BY time DESC LIMIT ?"
         )
         with self._database.transaction(write=False):
-            return self._with_recipients(
-                self._database.rows(query, before or NO_LIMIT, *wanted.values, limit)
-            )
+            rows = self._database.rows(query, before or NO_LIMIT, *wanted.values, limit)
+            return self._with_recipients(rows, owned_by(owners))
 
     def chunks(self, message: HeldMessage) -> Iterator[bytes]:
         """Yield the message's bytes. Raise if it is deleted meanwhile, so that no part is sent as whole."""
@@ -220,8 +231,8 @@ class HeldMail:
         database.rows_in("DELETE FROM held_recipients WHERE held IN ({})", ids)
         database.rows_in("DELETE FROM held_chunks WHERE held IN ({})", ids)
 
-    def _with_recipients(self, rows: Sequence[Row], to: Sequence[str] = ()) -> list[HeldMessage]:
-        outcomes, commands, wanted = defaultdict(list), defaultdict(list), addressed_to(to)
+    def _with_recipients(self, rows: Sequence[Row], wanted: Condition) -> list[HeldMessage]:
+        outcomes, commands = defaultdict(list), defaultdict(list)
         query = (
             f"SELECT held, command, {OUTCOME_COLUMNS} FROM held_recipients"
             f" WHERE {wanted.sql} AND held IN ({{}}) ORDER BY position"

@@ -24,6 +24,7 @@ from spamd.networks import ascii_domain, without_list_keys
 from spamd.store import NO_LIMIT, schema
 from spamd.store.database import Database, Row, StoredCounter
 from spamd.store.extracts import DAMAGED
+from spamd.store.owners import Owners
 from spamd.text import storable
 
 MICROSECONDS = 1_000_000
@@ -152,6 +153,7 @@ class Search(NamedTuple):
     at_least: float | None = None  # the model's own probability
     below: float | None = None
     login: str | None = None  # canonical; it is found with and without its domain
+    owners: Owners | None = None  # only copies for these users are looked at
 
 
 class Page(NamedTuple):
@@ -475,7 +477,7 @@ def _entry_condition(search: Search) -> Condition:
 
 
 def _outcome_condition(search: Search) -> Condition:
-    condition = addressed_to(search.to)
+    condition = addressed_to(search.to, search.owners)
     for test, value in (
         ("verdict = ?", search.verdict and sanitize(search.verdict)),
         ("action = ?", search.action and sanitize(search.action)),
@@ -496,14 +498,39 @@ def _starts_from_outcomes(search: Search) -> bool:
     """Return whether it is quicker to scan the outcomes and look up their entries than the reverse."""
     if _exact_terms(search) or search.mail_id or is_address(search.sender or ""):
         return False
-    if any(map(is_address, search.to)):
+    if any(map(is_address, search.to)) or (search.owners and search.owners.users):
         return True
     return not (search.subject or search.sender)
 
 
-def addressed_to(names: Sequence[str]) -> Condition:
-    """Return the condition that an outcome is for any of these users, domains or local parts."""
-    return _any_of([_received_by(name) for name in _spellings(names)])
+def addressed_to(names: Sequence[str], owners: Owners | None = None) -> Condition:
+    """Return the condition that an outcome is for any of these users, domains or local parts.
+
+    With `owners` it must also be theirs, and an alias in another domain does not find it.
+    """
+    if owners is None:
+        return _any_of([_received_by(name) for name in _spellings(names)])
+    return owned_by(owners).also(_any_of([_received_within(name, owners) for name in _spellings(names)]))
+
+
+def owned_by(owners: Owners | None, column: str = "owner") -> Condition:
+    """Return the condition that `Owners.includes` the user in that column. None includes everybody."""
+    if owners is None:
+        return Condition()
+    by_name = [Condition(f"{column} = ?", (sanitize(user),)) for user in owners.users]
+    by_domain = [_like(column, f"%@{escape_like(domain)}") for domain in owners.domain_spellings]
+    return _any_of(by_name + by_domain) if by_name or by_domain else Condition("1 = ?", (0,))
+
+
+def _received_within(name: str, owners: Owners) -> Condition:
+    def has_name(column: str) -> Condition:
+        if is_address(name):
+            return Condition(f"{column} = ?", (name,))
+        patterns = f"{escape_like(name)}@%", f"%@{escape_like(name.lstrip('@'))}"
+        return _any_of([_like(column, pattern) for pattern in patterns])
+
+    by_alias = has_name("original_recipient").also(owned_by(owners, "original_recipient"))
+    return _any_of([has_name("owner"), by_alias])
 
 
 def _received_by(name: str) -> Condition:
@@ -528,8 +555,8 @@ def _sent_by(name: str) -> Condition:
         tests = [(column, pattern) for column in ("sender_key", "author_key") for pattern in patterns]
         exactly = _any_of([_like(*test) for test in [*tests, ("name_key", f"{start}%")]])
         return _sender_contains(name.lstrip("@")).also(exactly)  # the first rules out most entries sooner
-    words = [word.strip('",') for word in name.split()[:_MOST_WORDS]]
-    return reduce(Condition.also, map(_sender_contains, words), Condition())
+    words = [bare for word in name.split() if (bare := word.strip('",'))] or [name]
+    return reduce(Condition.also, map(_sender_contains, words[:_MOST_WORDS]), Condition())
 
 
 def _logged_in_as(login: str) -> Condition:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from spamd.admin import journal, lessons
+from spamd.admin import access, lessons
 from spamd.config import Config
 from spamd.errors import StoreError
 from tests.support import mail
@@ -21,7 +21,7 @@ def test_held_mail_goes_when_it_expires_and_never_to_make_room(store):
     store.sweep(Config(journal=None), seconds=math.inf)
     assert (store.held.get(due.id), store.held.count(), store.held.size()) == (None, 1, len(large))
     assert b"".join(store.held.chunks(store.held.get(kept.id))) == large
-    assert journal.get_entry(store, Config(), kept.id).outcomes == kept.outcomes
+    assert access.get_entry(store, Config(), kept.id).outcomes == kept.outcomes
 
 
 @pytest.mark.parametrize(

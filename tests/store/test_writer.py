@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from spamd.admin import journal
+from spamd.admin import access
 from spamd.config import Config
 from spamd.errors import SpamdError
 from spamd.store import writer
@@ -46,4 +46,4 @@ def test_with_the_journal_off_mail_is_only_counted(store, location):
     assert [count.domain for count in store.stats.verdicts()] == ["example.org"]
     assert (found(store), store.stats.scores()) == ([], {0.995: 1})
     with pytest.raises(SpamdError, match="journal is off"):
-        journal.get_entry(store, Config(journal=None), "AB12")
+        access.get_entry(store, Config(journal=None), "AB12")
