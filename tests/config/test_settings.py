@@ -100,7 +100,7 @@ def test_every_default_that_the_manual_prints_can_be_written_in_the_file():
     rows = re.findall(r"(?m)^\| `([\w.]+)` \| `([^`]+)` \|", (ROOT / "docs/configuration.md").read_text())
     assert len(rows) > len(list(schema.settings_in(schema.config_type()))) / 2
     for name, default in rows:
-        if not name.startswith("console."):  # they need an address
+        if not name.startswith(("console.", "digest.")):  # they need an address
             section, _, key = name.rpartition(".")
             config = read(f"{section}:\n  {key}: {default}" if section else f"{key}: {default}")
             if name == "next_hop.final_timeout":
