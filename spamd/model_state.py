@@ -1,4 +1,4 @@
-"""What the pipeline reads: the model's tables, the rules and the correspondents.
+"""What the pipeline reads: the model's tables, the rules with each user's strictness, and the correspondents.
 
 All of it is in memory, so a verdict never waits for the store.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from spamd.config import Config
 from spamd.model.tables import Tables
 from spamd.policy.rules import Rule, RuleBook
+from spamd.policy.strictness import Strictness
 from spamd.sandbox.shared_memory import SharedValue, numbers
 from spamd.senders.correspondents import KeyTable
 from spamd.store.rules import StoredRule
@@ -31,7 +32,7 @@ class FixedModelState:
         """Read the rules and the correspondents from the store. Raises StoreError."""
         self.tables, self.correspondents = tables, KeyTable()
         with existing_store(config) as store:
-            self.rules = rule_book(store.rules.all())
+            self.rules = stored_rule_book(store)
             self.correspondents.follow(store.correspondents)
 
     def read(self, use: Callable[[Tables], T]) -> T:
@@ -60,7 +61,7 @@ class SharedModelState:
     def follow(self, store: Store) -> None:
         """Take up new rules and correspondents. Raises StoreError."""
         if (version := store.rules.version()) != self._rules_version:
-            self._rules.set(rule_book(store.rules.all()))
+            self._rules.set(stored_rule_book(store))
             self._rules_version = version
         self.correspondents.follow(store.correspondents)
 
@@ -95,6 +96,15 @@ class SharedModelState:
 
 
 ModelState = FixedModelState | SharedModelState
+
+
+def stored_rule_book(store: Store) -> RuleBook:
+    """Return all that people have decided in the store: the rules, and each user's strictness."""
+    return RuleBook(map(policy_rule, store.rules.all()), stored_strictness(store))
+
+
+def stored_strictness(store: Store) -> dict[str, Strictness]:
+    return {user: Strictness(name) for user, name in store.rules.strictness().items()}
 
 
 def rule_book(rules: Iterable[StoredRule]) -> RuleBook:

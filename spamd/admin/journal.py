@@ -112,7 +112,7 @@ def outcomes_to_explain(config: Config, entry: Entry, user: str | None = None) -
     for outcome in outcomes:
         reasons, start = entry.reasons_for(outcome)
         own = decoded(reasons).recipients[outcome.position - start] if reasons else None
-        overruled = own and (own.unapplied_rules, own.applied_rule, own.reason)
+        overruled = own and (own.unapplied_rules, own.applied_rule, own.reason, own.strictness)
         kinds.setdefault((outcome.verdict, outcome.reason, entry.withheld(outcome), overruled), outcome)
     return list(kinds.values())
 

@@ -1,7 +1,8 @@
 """Changes of thresholds: whether one is valid, whether it can work here, saving it, and its preview."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,10 +17,12 @@ from spamd.config.loading import parse
 from spamd.config.settings import Domain, Thresholds
 from spamd.errors import SpamdError
 from spamd.model.odds import logit
+from spamd.model_state import stored_strictness
 from spamd.networks import ascii_domain
 from spamd.policy.decision import Action, Grounds, action_for, mildest, thresholds_of
 from spamd.policy.overrides import GTUBE
-from spamd.policy.rules import recipient_at
+from spamd.policy.rules import RuleBook, recipient_at
+from spamd.policy.strictness import Strictness
 from spamd.store.journal import Entry, RecipientOutcome, Search
 from spamd.store.stats import Scored
 from spamd.store.store import Store
@@ -34,7 +37,8 @@ _MOST_LISTED = 10
 _POSITION_DEPTH = 100  # how many of the latest entries show where spamd stands
 _PAGE = 500  # entries in memory at once
 
-_ThresholdsOf = Callable[[str], Thresholds]  # by a recipient's address
+# By a recipient's address, and whether an override set the verdict, which their strictness yields to.
+ThresholdsOf = Callable[[str, bool], Thresholds]
 
 
 class Effect(NamedTuple):
@@ -208,7 +212,13 @@ def _effect(
 ) -> Effect:
     after = getattr(proposed.thresholds_for(domain), name)
     low, high = sorted([before or _OFF, after or _OFF])
-    old, new = _thresholds_in(with_changes(proposed, {name: before}, domain)), _thresholds_in(proposed)
+    chosen = stored_strictness(store)
+    old = thresholds_in(with_changes(proposed, {name: before}, domain), chosen)
+    new = thresholds_in(proposed, chosen)
+    is_stricter = after == low
+    if chosen:  # for some users, the thresholds lie elsewhere
+        low = low if low == _OFF else Strictness.STRICT.moved(low)
+        high = high if high == _OFF else Strictness.CAREFUL.moved(high)
     moved: list[Scored]
     if obstacle:
         moved, is_upper_bound = [], False
@@ -218,14 +228,14 @@ def _effect(
         moved, is_upper_bound = _with_other_action(store, candidates, Action(name), old, new)
     else:
         candidates = store.stats.in_band(low, high, since)
-        moved, is_upper_bound = _with_other_verdict(candidates, name, old, new), False
+        moved, is_upper_bound = _with_other_verdict(store, candidates, name, old, new), False
     ham = [each for each in moved if each.spam is False]
     unlabelled = [each for each in moved if each.spam is None]
     return Effect(
         name,
         before,
         after,
-        is_stricter=after == low,
+        is_stricter=is_stricter,
         spam=len(moved) - len(ham) - len(unlabelled),
         ham=len(ham),
         unlabelled=len(unlabelled),
@@ -237,40 +247,65 @@ def _effect(
     )
 
 
-def _thresholds_in(config: Config) -> _ThresholdsOf:
-    return cache(lambda address: thresholds_of(config, recipient_at(address, config.users)))
+def thresholds_in(config: Config, strictness: dict[str, Strictness]) -> ThresholdsOf:
+    book = RuleBook(strictness=strictness)
+
+    @cache
+    def of(address: str, is_overridden: bool) -> Thresholds:
+        recipient = recipient_at(address, config.users)
+        thresholds = thresholds_of(config, recipient)
+        return thresholds if is_overridden else book.strictness_of(recipient).applied_to(thresholds)
+
+    return of
 
 
 def _with_other_verdict(
-    candidates: list[Scored], name: str, old: _ThresholdsOf, new: _ThresholdsOf
+    store: Store, candidates: list[Scored], name: str, old: ThresholdsOf, new: ThresholdsOf
 ) -> list[Scored]:
     """Return the deliveries that pass the threshold `name` under only one of the two configurations."""
 
-    def passes(delivery: Scored, thresholds: _ThresholdsOf) -> bool:
-        return bool(delivery.probability >= getattr(thresholds(delivery.recipient), name))
+    def passes(copy: list[Scored], thresholds: ThresholdsOf) -> bool:
+        return all(each.probability >= getattr(thresholds(each.recipient, False), name) for each in copy)
 
-    return [
-        each for each in candidates if not _is_overridden(each) and passes(each, old) != passes(each, new)
+    by_id = defaultdict(list)
+    for each in candidates:
+        if not _is_overridden(each):
+            by_id[each.id].append(each)
+    # A shared copy gets the mildest verdict. The entry is needed only where its recipients would differ.
+    mixed = [
+        id
+        for id, deliveries in by_id.items()
+        if len({(passes([each], old), passes([each], new)) for each in deliveries}) > 1
     ]
+    split = (entry for entry in _entries(store, mixed) if len(entry.sharing_copy_of(entry.outcomes[0])) == 1)
+    copies = [[each] for entry in split for each in by_id.pop(entry.id)]
+    copies += by_id.values()
+    return [each for copy in copies if passes(copy, old) != passes(copy, new) for each in copy]
 
 
 def _with_other_action(
-    store: Store, candidates: list[Scored], action: Action, old: _ThresholdsOf, new: _ThresholdsOf
+    store: Store, candidates: list[Scored], action: Action, old: ThresholdsOf, new: ThresholdsOf
 ) -> tuple[list[Scored], bool]:
     """Return the deliveries that get `action` under only one of the two, and whether any is an estimate."""
     by_id = {each.id: each for each in candidates}
-    ids, moved, is_upper_bound = list(by_id), [], False
-    for start in range(0, len(ids), _PAGE):
-        for entry in store.journal.with_ids(ids[start : start + _PAGE]):
-            if (_replay(entry, old) is action) != (_replay(entry, new) is action):
-                moved += [by_id[entry.id]._replace(recipient=each.recipient) for each in entry.outcomes]
-                is_upper_bound |= not entry.grounds
+    moved, is_upper_bound = [], False
+    for entry in _entries(store, list(by_id)):
+        if (replayed_action(entry, old) is action) != (replayed_action(entry, new) is action):
+            moved += [by_id[entry.id]._replace(recipient=each.recipient) for each in entry.outcomes]
+            is_upper_bound |= not entry.grounds
     return moved, is_upper_bound
 
 
-def _replay(entry: Entry, thresholds: _ThresholdsOf) -> Action:
+def _entries(store: Store, ids: Sequence[str]) -> Iterator[Entry]:
+    for start in range(0, len(ids), _PAGE):
+        yield from store.journal.with_ids(ids[start : start + _PAGE])
+
+
+def replayed_action(entry: Entry, thresholds: ThresholdsOf) -> Action:
+    """Return the action that these thresholds would have given the whole message."""
     return mildest(
-        action_for(_grounds(entry, outcome), thresholds(outcome.recipient)) for outcome in entry.outcomes
+        action_for(_grounds(entry, outcome), thresholds(outcome.recipient, _is_overridden(outcome)))
+        for outcome in entry.outcomes
     )
 
 

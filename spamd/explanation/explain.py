@@ -83,6 +83,7 @@ def explain_reasons(
             trained=reasons.trained,
             is_by_sender=not own.applied_rule,
         ),
+        sentences.strictness(own.strictness, is_shared=verdict_of is not None),
         sentences.virus_scan(*reasons.virus_scan) if reasons.virus_scan else "",
         _archived_culprit(extract) if extract else "",
         sentences.own_domain(reasons.unproven_own_domain),

@@ -69,6 +69,7 @@ class ForRecipient(NamedTuple):
     personal_share: float = 0.0
     unapplied_rules: tuple[UnappliedRule, ...] = ()
     applied_rule: AppliedRule | None = None  # unless it only allows or junks a sender
+    strictness: str | None = None  # the recipient's setting, if it changed the label
 
 
 class Reasons(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -108,6 +109,7 @@ def _decided(own: ForRecipient, decision: Decision) -> ForRecipient:
         own.personal_share,
         tuple(unapplied),
         _applied(decision.rule),
+        decision.strictness,
     )
 
 

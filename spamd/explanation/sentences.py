@@ -8,6 +8,7 @@ from typing import NamedTuple
 from spamd.model.scoring import UNFAMILIAR
 from spamd.policy import overrides
 from spamd.policy.rules import ALLOW_SENDERS
+from spamd.policy.strictness import Strictness
 from spamd.policy.verdict import Verdict
 
 PERSONAL = "personal model"  # the name of that share
@@ -72,6 +73,15 @@ def not_weighed(label: str, rule: str | None = None) -> str:
     if label in _NOT_WEIGHED:
         return _NOT_WEIGHED[label]
     return f"This message was judged {label}, but the reasons were not recorded."
+
+
+def strictness(name: str | None, *, is_shared: bool) -> str:
+    """Return the sentence for a verdict that a recipient's setting changed, or else ""."""
+    if name is None:
+        return ""
+    who = "One of its recipients" if is_shared else "Its recipient"
+    otherwise = "unsure" if name == Strictness.STRICT else "spam"
+    return f"{who} has set the filter to {name}; otherwise it would have been {otherwise}."
 
 
 def own_domain(domain: str | None) -> str:

@@ -270,8 +270,11 @@ class Pipeline:
         facts = Facts(scan.has_gtube, envelope.may_refuse, envelope.may_hold, has_virus=VIRUS in scan.signs)
         sender, traits = rule_facts.of_scan(self._config, envelope, scan)
         matches = self._rules_for_each(envelope, sender, traits, scan.recorded_recipient)
+        strictness_of = self._state.rules.strictness_of
         return [
-            decide(assessment, facts, self._config, recipient, match.applied).with_rules(match)
+            decide(
+                assessment, facts, self._config, recipient, match.applied, strictness_of(recipient)
+            ).with_rules(match)
             for assessment, (recipient, match) in zip(scan.assessments, matches, strict=True)
         ]
 

@@ -3,6 +3,7 @@
 The verdict is the first override's, or else goes by the model's probability. The action goes by the
 probability too: an override may spare a message, but only GTUBE and a rule that says so have one held or
 refused. A rule that cannot refuse a message holds it, and one that cannot hold it files it as spam.
+The recipient's strictness counts only where no override applies.
 """
 
 import math
@@ -18,6 +19,7 @@ from spamd.policy import overrides
 from spamd.policy import verdict as verdicts
 from spamd.policy.overrides import Override
 from spamd.policy.rules import ANYBODY, Recipient, Rule, RuleMatch
+from spamd.policy.strictness import Strictness
 from spamd.policy.verdict import UNJUDGED, UNSCANNED, UNTRAINED, Verdict
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
@@ -28,6 +30,7 @@ NO_ROOM = "held mail has reached held.max_size"
 _ALWAYS_REACHABLE = "postmaster@ and abuse@ get all their mail"
 _POSITION = "spamd cannot do that in this position"
 _UNTRAINED = "too little mail has been learned"
+_CAREFUL = "its recipient has set the filter to careful"
 _NOT_SHARED = "only signs or the recipient's own lessons take it past the threshold"
 
 
@@ -62,6 +65,7 @@ class Decision(NamedTuple):
     unapplied_rules: tuple[tuple[Rule, str], ...] = ()  # those that matched in vain, each with the cause
     rule: Rule | None = None  # the one that applied
     holding_rule: Rule | None = None  # the widest that would hold or refuse the message
+    strictness: Strictness | None = None  # the recipient's, if it changed the verdict
 
     def with_rules(self, match: RuleMatch) -> "Decision":
         return self._replace(rule=match.applied, unapplied_rules=match.unapplied, holding_rule=match.holding)
@@ -90,11 +94,16 @@ def decide(
     config: Config,
     recipient: Recipient = ANYBODY,
     rule: Rule | None = None,
+    strictness: Strictness = Strictness.NORMAL,
 ) -> Decision:
     thresholds = thresholds_of(config, recipient)
     applicable = overrides.applicable(assessment, rule, has_gtube=facts.has_gtube, has_virus=facts.has_virus)
     log_odds = assessment.log_odds if assessment.trained else assessment.signs_log_odds
-    verdict = _verdict(log_odds, applicable, thresholds, trained=assessment.trained)
+    verdict = usual_verdict = _verdict(log_odds, applicable, thresholds, trained=assessment.trained)
+    own_thresholds = thresholds
+    if strictness is not Strictness.NORMAL and not applicable:
+        own_thresholds = strictness.applied_to(thresholds)
+        verdict = verdicts.by_strictness(verdict, own_thresholds)
 
     # The other overrides only file mail as spam, so the action is what it would be without them.
     decisive = next((each for each in applicable if not each.is_spam or each == overrides.GTUBE), None)
@@ -110,18 +119,19 @@ def decide(
         reject=-math.inf if bar_to_reject else min(log_odds, shared_log_odds),
         by_rule=by_rule,
     )
-    action = action_for(grounds, thresholds)
+    action = action_for(grounds, own_thresholds)
 
     withheld = list(withheld_from_rule)
     if action is not Action.REJECT and _passes(log_odds, thresholds.reject):
         too_weak = _NOT_SHARED if assessment.trained else _UNTRAINED
         withheld.append(Withheld(Action.REJECT, bar_to_reject or too_weak))
-    if action is Action.DELIVER and bar_to_hold and _passes(log_odds, thresholds.hold):
-        withheld.append(Withheld(Action.HOLD, bar_to_hold))
+    if action is Action.DELIVER and _passes(log_odds, thresholds.hold):
+        withheld.append(Withheld(Action.HOLD, bar_to_hold or _CAREFUL))
     if action is Action.REJECT:
         verdict = replace(verdict, reject=True)
     model_probability = sigmoid(assessment.log_odds) if assessment.trained else None
-    return Decision(action, verdict, model_probability, grounds, tuple(withheld))
+    turned_by = strictness if verdict.label != usual_verdict.label else None
+    return Decision(action, verdict, model_probability, grounds, tuple(withheld), strictness=turned_by)
 
 
 def by_rule_alone(rule: Rule, facts: Facts, config: Config, recipient: Recipient) -> Decision:

@@ -5,7 +5,7 @@ Of the block rules that stand, the severest applies. If none stands, the narrowe
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from spamd.config.settings import Users
 from spamd.evidence.signs import GROUPS, VIRUS
 from spamd.networks import ascii_domain
 from spamd.policy.conditions import ConditionIndex, Conditions, Traits
+from spamd.policy.strictness import Strictness
 
 # People must be able to complain about the filter itself (RFC 5321, 4.5.1, and RFC 2142).
 _ALWAYS_REACHABLE = ("postmaster", "abuse")
@@ -138,14 +139,20 @@ class _Met(NamedTuple):
 
 
 class RuleBook:
-    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+    def __init__(self, rules: Iterable[Rule] = (), strictness: Mapping[str, Strictness] = {}) -> None:
         """A later rule replaces an earlier one with the same scope and conditions."""
+        self._strictness = dict(strictness)
         self._rules: dict[Conditions, dict[_Scope, Rule]] = defaultdict(dict)
         self.may_hold = False  # some rule holds mail, or would where it cannot refuse
         for rule in rules:
             self._rules[rule.conditions][rule.user, rule.domain] = rule
             self.may_hold |= rule.action != "junk"
         self._index = ConditionIndex(self._rules)
+
+    def strictness_of(self, recipient: Recipient) -> Strictness:
+        """Return the setting of the recipient's mailbox. An alias that led there has none."""
+        chosen = (self._strictness[user] for user in recipient.users if user in self._strictness)
+        return next(chosen, Strictness.NORMAL)
 
     def find(
         self,

@@ -1,6 +1,6 @@
 """A verdict, and how headers show it: on SpamAssassin's scale, where spam starts at 5.0."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spamd.config.settings import Thresholds
 from spamd.model.odds import logit, sigmoid
@@ -44,6 +44,19 @@ def by_thresholds(log_odds: float, thresholds: Thresholds) -> Verdict:
     else:
         label = "unsure" if log_odds >= logit(thresholds.unsure) else "ham"
     return Verdict(label, sigmoid(log_odds), _score(log_odds, thresholds), log_odds)
+
+
+def by_strictness(verdict: Verdict, thresholds: Thresholds) -> Verdict:
+    """Return the verdict under a user's own thresholds.
+
+    The score moves only as far as the label needs: a client may refuse mail by it.
+    """
+    if verdict.log_odds is None:
+        return verdict
+    label = by_thresholds(verdict.log_odds, thresholds).label
+    if label == verdict.label:
+        return verdict
+    return replace(verdict, label=label, score=REQUIRED if label == "spam" else _MOST_POINTS_BELOW_SPAM)
 
 
 def by_override(log_odds: float, thresholds: Thresholds, override: Override) -> Verdict:

@@ -28,7 +28,7 @@ from spamd.store.rules import Rules
 from spamd.text import storable
 
 _PLACEHOLDER = "erased@invalid"
-_TABLES_WITH_USERS = ("events", "journal_outcomes", "held_recipients", "rules", "accounts")
+_TABLES_WITH_USERS = ("events", "journal_outcomes", "held_recipients", "rules", "strictness", "accounts")
 _TABLES_WITH_LOGINS = ("journal", "outgoing_counts", "suspensions")
 _COLUMNS_WITH_USERS = [(table, "owner") for table in _TABLES_WITH_USERS]
 _COLUMNS_WITH_USERS += [(table, "login") for table in _TABLES_WITH_LOGINS]

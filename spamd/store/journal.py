@@ -126,6 +126,12 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
         stage = self._stage_of(outcome)
         return stage is not None and stage.is_milter
 
+    def sharing_copy_of(self, outcome: RecipientOutcome) -> list[RecipientOutcome]:
+        """Return the outcomes that had to share one copy with this one, itself included."""
+        if self.via.startswith("LMTP") or (self.stages and not self.is_from_milter(outcome)):
+            return [outcome]
+        return [each for each in self.outcomes if self._stage_of(each) == self._stage_of(outcome)]
+
     def _stage_of(self, outcome: RecipientOutcome) -> StageRecord | None:
         following = bisect(self.stages, outcome.position, key=lambda stage: stage.start)
         return self.stages[following - 1] if following else None

@@ -1,4 +1,7 @@
-"""Allow and block rules as stored. admin/ validates them and policy/ matches them. Raises StoreError."""
+"""Allow and block rules, and each user's strictness, as stored. Raises StoreError.
+
+admin/ validates them and policy/ applies them.
+"""
 
 import time
 from typing import Literal, NamedTuple
@@ -48,6 +51,10 @@ class Rules:
     def all(self) -> list[StoredRule]:
         return [_rule(row) for row in self._database.rows(f"{schema.RULES.select} ORDER BY id")]
 
+    def of_user(self, user: str) -> list[StoredRule]:
+        rows = self._database.rows(f"{schema.RULES.select} WHERE owner = ? ORDER BY id", storable(user))
+        return list(map(_rule, rows))
+
     def find(self, like: StoredRule) -> StoredRule | None:
         """Return the rule that has the same scope and conditions."""
         query = (
@@ -79,6 +86,16 @@ class Rules:
                 self._database.rows("DELETE FROM rules WHERE id = ?", id)
                 self.changed()
         return next(map(_rule, found), None)
+
+    def strictness(self) -> dict[str, str]:
+        """Return the setting of each user who has one."""
+        return {user: name for user, name in self._database.rows(schema.STRICTNESS.select)}
+
+    def set_strictness(self, user: str, name: str | None) -> None:
+        with self._database.transaction():
+            self._database.rows("DELETE FROM strictness WHERE owner = ?", storable(user))
+            self._database.insert(schema.STRICTNESS, [(storable(user), name)] if name else [])
+            self.changed()
 
     def changed(self) -> None:
         """Change the version, so that daemons reload the rules."""

@@ -366,6 +366,7 @@ SUSPENSIONS = Table(
     key=("login",),
     owner="login",
 )
+STRICTNESS = Table("strictness", {"owner": TEXT, "name": TEXT}, key=("owner",), owner="owner")
 SECRETS = Table("secrets", {"name": TEXT, "value": BYTES}, key=("name",))
 DIGESTS = Table(
     "digests",
@@ -429,7 +430,17 @@ MIGRATIONS = (
     ),
     Migration(
         3,
-        (AUDIT_STEPS, RELEASES, SECRETS, DEFERRALS, OUTGOING_COUNTS, SUSPENSIONS, DIGESTS, DIGEST_ITEMS),
+        (
+            AUDIT_STEPS,
+            RELEASES,
+            SECRETS,
+            DEFERRALS,
+            OUTGOING_COUNTS,
+            SUSPENSIONS,
+            DIGESTS,
+            DIGEST_ITEMS,
+            STRICTNESS,
+        ),
         {
             "rules_by_conditions": "rules (sender, owner, domain, client, sign)",
             "journal_by_login": "journal (login, seq) WHERE login IS NOT NULL",
