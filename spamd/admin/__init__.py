@@ -10,6 +10,7 @@ lessons.py        teaches a journal entry, lists and undoes lessons, picks mail 
 doubts.py         lists the labels that look wrong
 train.py          teaches from files and mailboxes
 held.py           lists, releases and discards held mail
+digests.py        tells users of their held mail; digest_message.py writes that, digest_links.py has its links
 recall.py         moves delivered mail into Junk, and back
 self_service.py   what a user sees of their own mail, and does with it
 rules.py          adds and removes allow and block rules

@@ -100,6 +100,8 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
         yield _check_release_to(config.full.release_to)
     yield from of_daemon
     yield from _check_console(config)
+    if config.digest:
+        yield from _check_digest(config)
     yield from check_mail_server(config)
 
 
@@ -329,6 +331,18 @@ def _check_console(config: Config) -> Iterator[Finding]:
         yield Finding(OK, "console", f"{config.console.url}/ has a login")
     else:
         yield Finding(WARN, "console", "has no password, so nobody can log in", "spamd console-password")
+
+
+def _check_digest(config: Config) -> Iterator[Finding]:
+    from spamd.admin import digests  # its templates are slow to load
+
+    problems = list(digests.setup_problems(config))
+    with suppress(SpamdError), existing_store(config) as store:  # the store has a finding of its own
+        problems += digests.unreached_users(store, config)
+    for problem, remedy in problems:
+        yield Finding(WARN, "digest", problem, remedy)
+    if not problems:
+        yield Finding(OK, "digest", "users are told of their held mail, with links to deliver it")
 
 
 def check_mail_server(config: Config) -> Iterator[Finding]:

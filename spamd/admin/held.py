@@ -138,8 +138,8 @@ def _release(
         entry = message.entry
         if bar := access.bar_to_release(viewer, entry):
             raise SpamdError(f"message {id} stays held: {bar}")
-        route = _way_out(config, entry)
-        if route.deliver is None and _came_from_a_mail_server(entry):
+        route = way_out(config, entry)
+        if route.deliver is None and came_from_a_mail_server(entry):
             if not viewer.is_operator:
                 raise SpamdError(f"message {id} stays held: the postmaster has set up no way to deliver it")
             raise SpamdError(
@@ -180,7 +180,7 @@ def _release(
     return Release(id, delivered, refused, taught)
 
 
-def _way_out(config: Config, entry: Entry) -> Config:
+def way_out(config: Config, entry: Entry) -> Config:
     """Return the configuration whose `deliver` takes the release.
 
     What the milter held is addressed as the sender wrote it. Only the mail server knows where that leads.
@@ -269,19 +269,25 @@ def _receipt(config: Config, id: str, position: int) -> Path:
     return config.state_stem.with_name(f"{config.state_stem.name}.released-{id}-{position}")
 
 
-def _came_from_a_mail_server(entry: Entry) -> bool:
+def came_from_a_mail_server(entry: Entry) -> bool:
     """Tell by the client's address or the queue id, which only a mail server passes on."""
     return entry.via.startswith(_FRONT_ENDS) and bool(entry.client or entry.queue_id)
 
 
+def how_it_left(store: Store, id: str, viewer: Viewer) -> str | None:
+    """Return RELEASED or DISCARDED, if the store still knows that of the viewer's copy."""
+    entry = store.journal.get(id)
+    reasons = {each.reason for each in entry.outcomes if viewer.owns(each.user)} if entry else set()
+    if RELEASED in reasons or any(claim.reply and viewer.owns(claim.user) for claim in store.held.claims(id)):
+        return RELEASED
+    return DISCARDED if DISCARDED in reasons else None
+
+
 def _why_not_held(store: Store, id: str, viewer: Viewer) -> str:
+    if how := how_it_left(store, id, viewer):
+        return "it was released already" if how == RELEASED else "it was discarded"
     entry = store.journal.get(id)
     outcomes = [each for each in entry.outcomes if viewer.owns(each.user)] if entry else []
-    reasons = {outcome.reason for outcome in outcomes}
-    if RELEASED in reasons or any(claim.reply and viewer.owns(claim.user) for claim in store.held.claims(id)):
-        return "it was released already"
-    if DISCARDED in reasons:
-        return "it was discarded"
     if any(outcome.action == "hold" for outcome in outcomes):
         return "it has expired"
     if not viewer.is_operator:

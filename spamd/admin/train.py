@@ -56,6 +56,7 @@ class PreparedMessage(NamedTuple):
     former_identities: Sequence[bytes] = ()
     contradicts_label: bool = False  # given as ham, although Gmail labelled it Spam
     is_forward: bool = False
+    digest_signature: bytes = b""
 
 
 class Skipped(NamedTuple):
@@ -86,7 +87,7 @@ class Summary:
 def train(store: Store, named_batches: Iterable[tuple[str, Batch]], owner: str, *, by: str = "") -> Summary:
     """Teach batches, each given with its source's name, and commit them one by one, as one change."""
     # Read ahead far enough to know whether these are corrections or bulk training.
-    rest = iter(named_batches)
+    rest = ((source, [_unless_digest(store, item) for item in batch]) for source, batch in named_batches)
     ahead, messages = [], 0
     while messages <= teaching.MAX_CORRECTIONS_AT_ONCE and (following := next(rest, None)):
         ahead.append(following)
@@ -106,6 +107,12 @@ def train(store: Store, named_batches: Iterable[tuple[str, Batch]], owner: str, 
             if inverse := _teach(store, ready, owner, authority, source, summary):
                 record.add(source, inverse)
     return summary
+
+
+def _unless_digest(store: Store, item: PreparedMessage | Skipped) -> PreparedMessage | Skipped:
+    if isinstance(item, PreparedMessage) and store.digests.is_digest(item.identity, item.digest_signature):
+        return Skipped(item.origin, "spamd's own digest of held mail")
+    return item
 
 
 @dataclass
@@ -198,8 +205,8 @@ def _prepare(names: FolderNames, job: _PrepareJob) -> Batch:
     contradicts_label = role == FolderRole.JUNK and not spam
     lesson_inputs = map(read_for_lesson, identity.attached_messages(copy) if source.attached else [copy])
     return [
-        PreparedMessage(item.origin, current, packed, spam, former, contradicts_label, is_forward)
-        for (current, former), packed, is_forward, _ in lesson_inputs
+        PreparedMessage(item.origin, current, packed, spam, former, contradicts_label, is_forward, signature)
+        for (current, former), packed, is_forward, _, signature in lesson_inputs
     ] or [Skipped(item.origin, NOTHING_ATTACHED)]
 
 

@@ -22,6 +22,7 @@ from spamd.text import printable
 # The command NAME is the function `NAME_command` in its module.
 _COMMANDS_BY_MODULE = {
     "classify": ["classify", "explain", "filter"],
+    "digest": ["digest"],
     "evaluate": ["evaluate", "tune"],
     "journal": ["log", "held", "release", "discard"],
     "learn": ["train", "forget", "history"],

@@ -61,6 +61,8 @@ def authenticate() -> Response | None:
         if request.endpoint == "overview.page" and login.viewer.role is Role.USER:
             return redirect(current.home_url(), 303)
         _check_role()
+    if request.blueprint == "digest":  # it goes by no cookie, so another site's form gains nothing
+        return None
     if request.method in ("GET", "HEAD") or _has_csrf_token():
         return None
     if request.endpoint != "login.log_in":

@@ -12,6 +12,7 @@ from spamd import health
 from spamd.admin import suspensions
 from spamd.config import Config
 from spamd.daemon.context import Context, Listener
+from spamd.daemon.digests import DigestSender
 from spamd.errors import StoreError
 from spamd.mailboxes.poller import Poller
 from spamd.mailboxes.sorter import SorterThreads
@@ -44,6 +45,7 @@ def run(context: Context, _: Sequence[Listener]) -> None:
     learner.step()
     os.nice(_NICENESS)
     poller, sorting = _start_threads(context)
+    digests = DigestSender(context.config.get())
     raised: Sequence[health.Condition] = ()
     while True:
         pause = _RETRY_SECONDS if learner.trouble else _TICK_SECONDS
@@ -54,6 +56,8 @@ def run(context: Context, _: Sequence[Listener]) -> None:
             sorting.stop()
             poller.stop()
             poller, sorting = _start_threads(context)
+            digests.stop()
+            digests = DigestSender(context.config.get())
             learner.next_chores.restart(0)
         learner.step()
         context.counters.set("failing_sources", len(poller.problems) + len(sorting.problems))
@@ -61,6 +65,7 @@ def run(context: Context, _: Sequence[Listener]) -> None:
         raised = health.replace(raised, () if learner.trouble else failing)  # no source works without a store
     sorting.stop()
     poller.stop()
+    digests.stop()
     learner.model.save()
 
 

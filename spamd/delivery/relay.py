@@ -1,4 +1,4 @@
-"""Passes mail to the next hop: a client's transaction in lockstep with it, or a held message anew.
+"""Passes mail to the next hop: a client's transaction in lockstep with it, a held message anew, or a notice.
 
 There is no queue: the sender gets the next hop's own replies, or a 4xx when there are none.
 """
@@ -305,26 +305,43 @@ def resend(
 
     Where the next hop gave none, the reply is a 451 that says why.
     """
-    return asyncio.run(_resend(Route(config), [mail_command, *recipient_commands], raw))
-
-
-async def _resend(route: Route, commands: list[bytes], raw: bytes) -> list[Reply]:
     observer = Observer()
+    replies = asyncio.run(_send(Route(config), observer, [mail_command, *recipient_commands], [raw]))
+    unavailable = Reply.of(451, f"4.4.1 Next hop is unavailable: {observer.error}")
+    return [unavailable if reply is _UNAVAILABLE else reply for reply in replies]
+
+
+def send_notice(config: Config, recipient: str, chunks: Iterable[bytes]) -> Reply:
+    """Send a message of spamd's own, which nothing may answer or bounce. Raise NextHopError without a reply.
+
+    The message cannot arrive before `chunks` has ended, and does not if that raises.
+    """
+    observer = Observer()
+    commands = [
+        "MAIL FROM:<>" + " SMTPUTF8" * (not recipient.isascii()),
+        f"RCPT TO:<{recipient}> NOTIFY=NEVER",
+    ]
+    [reply] = asyncio.run(_send(Route(config), observer, [each.encode() for each in commands], chunks))
+    if observer.error:
+        raise observer.error
+    return reply
+
+
+async def _send(
+    route: Route, observer: Observer, commands: list[bytes], chunks: Iterable[bytes]
+) -> list[Reply]:
     relay, members = Relay(route, observer), range(len(commands) - 1)
     try:
         hop = await relay.connect()
         sender, *recipients = (_with_offered_parameters(command, hop) for command in commands)
         transaction = Transaction(sender, {}, recipients)
-        replies = await relay.deliver(transaction, members, [raw], is_spam=False, separate_replies=True)
+        replies = await relay.deliver(transaction, members, chunks, is_spam=False, separate_replies=True)
     except NextHopError as error:
         observer.failed(error, None)
         replies = dict.fromkeys(members, _UNAVAILABLE)
     finally:
         relay.close()
-    return [
-        Reply.of(451, f"4.4.1 Next hop is unavailable: {observer.error}") if reply is _UNAVAILABLE else reply
-        for reply in replies.values()
-    ]
+    return list(replies.values())
 
 
 def _with_offered_parameters(command: bytes, hop: Destination) -> Address:

@@ -3,6 +3,7 @@
 envelope.py       what a front end knows besides the message
 pipeline.py       the steps in order: checks at MAIL and RCPT, sender checks, scan, policy
 released.py       the step that recognises held mail which comes back after its release
+digests.py        the step that recognises the site's own digest of held mail
 handover.py       the step that tells the LMTP stage what the milter found, in the position `full`
 internal.py       what applies to mail from one of our users to another
 sender_checks.py  the step that asks the DNS

@@ -22,6 +22,7 @@ from spamd.metrics import Counters
 from spamd.model_state import ModelState
 from spamd.pipeline import rule_facts
 from spamd.pipeline.clamd import Clamd
+from spamd.pipeline.digests import OwnDigests
 from spamd.pipeline.envelope import Envelope, Stage, original_recipients
 from spamd.pipeline.handover import Handover, Handovers
 from spamd.pipeline.internal import InternalMail
@@ -31,6 +32,7 @@ from spamd.pipeline.result import AuthenticationResults, ScanResult
 from spamd.pipeline.scan import Scan, Scanner, ScanRequest, with_virus_scan
 from spamd.policy.conditions import Traits
 from spamd.policy.decision import (
+    DIGEST,
     OWN_MAIL,
     RELEASED,
     SUSPENDED,
@@ -78,7 +80,7 @@ class Pipeline:
         self._config, self._state, self._journal, self._counters = config, state, journal, counters
         self._pool = SandboxPool(Scanner(config, state).scan, deadline)
         self._recipient_at = lru_cache(maxsize=4096)(partial(recipient_at, settings=config.users))
-        self._releases = Releases(config)
+        self._releases, self._digests = Releases(config), OwnDigests(config)
         self._in_flight = self._unscanned_in_a_row = 0
         self._clamd = config.clamd and Clamd(config.clamd, config.limits.scan, is_awaited=bool(deadline))
         if self._clamd and deadline:  # the daemon's worker, whose loop is running
@@ -124,8 +126,8 @@ class Pipeline:
         self._in_flight += 1
         scanning = None
         try:
-            if released := await self._as_released(request):
-                return released
+            if exempt := await self._as_exempt(request):
+                return exempt
             handover = await self._handovers.read(request) if self._handovers else None
             if self._clamd and not (handover and handover.virus_scan):
                 # clamd scans while the sender is checked and the message is scored.
@@ -163,6 +165,7 @@ class Pipeline:
             await asyncio.sleep(_CLOSING_POLL_SECONDS)
         await self._pool.close()
         self._releases.close()
+        self._digests.close()
         if self._handovers:
             self._handovers.close()
         if self._outgoing:
@@ -172,13 +175,18 @@ class Pipeline:
         if self._sender_checks:
             await self._sender_checks.close()
 
-    async def _as_released(self, request: ScanRequest) -> ScanResult | None:
-        """Pass held mail that is on its way after a release. It has its journal entry already."""
-        is_passing = request.wants_metadata  # and not a file that somebody asks about
-        if not is_passing or not (id := await self._releases.held_id(request)):
+    async def _as_exempt(self, request: ScanRequest) -> ScanResult | None:
+        """Pass what spamd has sent itself, and journal nothing: a release has its entry already."""
+        if not request.wants_metadata:  # it is not passing: somebody asks about a file
             return None
-        envelope = dataclasses.replace(request.envelope, id=id)
-        return ScanResult(self._config, envelope, request.size, [RELEASED] * len(envelope.recipients))
+        envelope, head = request.envelope, request.head()
+        if id := await self._releases.held_id(envelope, head):
+            envelope, decision = dataclasses.replace(envelope, id=id), RELEASED
+        elif await self._digests.is_digest(request, head):
+            decision = DIGEST
+        else:
+            return None
+        return ScanResult(self._config, envelope, request.size, [decision] * len(envelope.recipients))
 
     async def _as_suspended(self, request: ScanRequest) -> ScanResult:
         envelope = request.envelope

@@ -15,7 +15,7 @@ from spamd.config import Config
 from spamd.errors import StoreError
 from spamd.mail import trace
 from spamd.mail.message import HEADER_END, parse
-from spamd.pipeline.scan import ScanRequest
+from spamd.pipeline.envelope import Envelope
 from spamd.store.store import open_store
 
 HEADER_NAME = "X-Spamd-Release"  # not under `headers.prefix`, since such headers are renamed in passing
@@ -35,9 +35,8 @@ class Releases:
         self._config = config
         self._thread = ThreadPoolExecutor(1, "releases")  # its own, since anybody can cause a lookup
 
-    async def held_id(self, request: ScanRequest) -> str | None:
+    async def held_id(self, envelope: Envelope, head: bytes) -> str | None:
         """Return the id under which this message was held, if it is a release."""
-        head, envelope = request.head(), request.envelope
         found = _HEADER.search(head)
         if found is None or HEADER_END.search(head, 0, found.start()):
             return None

@@ -16,6 +16,7 @@ from spamd.pipeline.envelope import Envelope, Stage, original_recipients
 from spamd.pipeline.scan import Metadata, Scan
 from spamd.policy import verdict as verdicts
 from spamd.policy.decision import (
+    DIGEST,
     NO_ROOM,
     OWN_MAIL,
     RELEASED,
@@ -115,8 +116,8 @@ class ScanResult:
         return self._authentication.forged if self._authentication else ()
 
     def headers(self, group: RecipientGroup) -> list[tuple[str, str]]:
-        """Return the headers for that group's copy. The site's own mail and released mail get none."""
-        if group.decision in (OWN_MAIL, RELEASED):
+        """Return the headers for that group's copy. The site's own mail, releases and digests get none."""
+        if group.decision in (OWN_MAIL, RELEASED, DIGEST):
             return []
         prefix = self._config.headers.prefix
         # Held mail is delivered only once somebody has found it good, and must not land in Junk then.

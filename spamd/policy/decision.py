@@ -83,6 +83,7 @@ class Facts(NamedTuple):
 OWN_MAIL = Decision(Action.DELIVER, UNJUDGED)
 SUSPENDED = Decision(Action.DEFER, replace(UNJUDGED, reason="login suspended"))
 RELEASED = Decision(Action.DELIVER, Verdict("ham", reason="released"))  # held mail that comes back
+DIGEST = Decision(Action.DELIVER, Verdict("ham", reason="digest"))  # the one that spamd sends of held mail
 
 _BY_SEVERITY = (Action.DELIVER, Action.HOLD, Action.DEFER, Action.REJECT)
 _PARTICIPLES = {Action.HOLD: "held", Action.REJECT: "refused"}

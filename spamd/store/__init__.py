@@ -9,6 +9,7 @@ stages.py          one entry from the two stages of the position `full`
 secrets.py         the keys that a site's machines share
 writer.py          the thread that writes the journal for the daemon
 stats.py           daily counts, and the verdicts that people corrected
+digests.py         who was told of which held mail, and the signatures of digests and their links
 deferrals.py       the mail that was deferred, and has yet to get through
 outgoing.py        what each login has sent lately, and the suspended logins
 folders.py         the state of followed mailboxes, and spamd's own moves in them

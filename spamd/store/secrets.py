@@ -14,8 +14,11 @@ class Secrets:
 
     def key(self, name: str) -> bytes:
         """Return the key of this name. The first caller makes it."""
-        query = "SELECT value FROM secrets WHERE name = ?"
-        if not self._database.value(query, name):
+        if not self.existing_key(name):
             with self._database.transaction():
                 self._database.insert(schema.SECRETS, [(name, os.urandom(KEY_BYTES))], "DO NOTHING")
-        return bytes(self._database.value(query, name))
+        return self.existing_key(name)
+
+    def existing_key(self, name: str) -> bytes:
+        """Return the key of this name, which is empty if nobody has made it."""
+        return bytes(self._database.value("SELECT value FROM secrets WHERE name = ?", name) or b"")

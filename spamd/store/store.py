@@ -20,6 +20,7 @@ from spamd.store import backup, erase, migrations
 from spamd.store.audit import Audit
 from spamd.store.correspondents import Correspondents
 from spamd.store.database import IN_MEMORY, Database, PostgreSQL, SQLite, StoredCounter, is_postgresql
+from spamd.store.digests import Digests
 from spamd.store.extracts import WireSigns
 from spamd.store.folders import Bookmarks, FolderStates, OwnMoves, SetAside, SourceHealthLog, prune_locations
 from spamd.store.held import HeldMail
@@ -57,6 +58,7 @@ class Store:
         self.wire_signs = WireSigns(database)
         self.rules = Rules(database)
         self.held = HeldMail(database)
+        self.digests = Digests(database)
         self.correspondents = Correspondents(database)
         self.own_moves = OwnMoves(database)
         self.bookmarks = Bookmarks(database)
@@ -143,6 +145,7 @@ class Store:
         self.stats.prune(now - _DAILY_COUNT_SECONDS)
         self.correspondents.prune()
         self.outgoing.prune()
+        self.digests.prune(config.digest.every if config.digest else 0)
         self.audit.prune()
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from spamd.mail.identity import format_1_identities
 from spamd.mail.message import Entity, parse
 from spamd.model.lessons import MINIMUM_OF_EACH, LabelSource
 from spamd.sandbox.pool import BlockingPool
+from spamd.store.digests import SIGNATURE_HEADER
 from spamd.store.extracts import pack
 from spamd.store.ledger import NewLesson, Outcome, Selection
 from spamd.store.store import Store
@@ -67,6 +68,7 @@ class LessonInput(NamedTuple):
     packed: bytes  # the extract
     is_forward: bool  # it has another message attached
     was_marked: bool  # a filter had wrapped or rewritten it, and this is of the original
+    digest_signature: bytes  # empty unless it claims to be a digest of held mail, which is never learned
 
 
 class UnreadableError(SpamdError):
@@ -74,8 +76,13 @@ class UnreadableError(SpamdError):
 
 
 def teach(store: Store, config: Config, raw: bytes, *, spam: bool, user: str | None, source: str) -> Outcome:
-    """Teach one message. `source` names the caller in the history. Without a user, it is the operator's."""
+    """Teach one message. `source` names the caller in the history. Without a user, it is the operator's.
+
+    A digest of held mail teaches nothing, and counts as known.
+    """
     lesson_input = _read_in_sandbox(read_for_lesson, raw)
+    if is_digest(store, lesson_input):
+        return Outcome.KNOWN
     [identity] = stored_identities(store, [lesson_input.identities])
     owner = canonical(user or "", config.users)
     in_bulk = is_part_of_bulk(store, identity, spam=spam, owner=owner, source=source)
@@ -135,7 +142,16 @@ def read_for_lesson(message: Entity) -> LessonInput:
         pack(extract(original)),
         bool(identity.attached_messages(original)),
         original is not message,
+        digest_signature(original),
     )
+
+
+def digest_signature(message: Entity) -> bytes:
+    return message.get(SIGNATURE_HEADER.lower().encode())
+
+
+def is_digest(store: Store, message: LessonInput) -> bool:
+    return store.digests.is_digest(message.identities.current, message.digest_signature)
 
 
 def identities_of(message: Entity) -> Identities:
