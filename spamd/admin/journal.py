@@ -113,7 +113,8 @@ def outcomes_to_explain(config: Config, entry: Entry, user: str | None = None) -
         reasons, start = entry.reasons_for(outcome)
         own = decoded(reasons).recipients[outcome.position - start] if reasons else None
         overruled = own and (own.unapplied_rules, own.applied_rule, own.reason, own.strictness)
-        kinds.setdefault((outcome.verdict, outcome.reason, entry.withheld(outcome), overruled), outcome)
+        afterwards = entry.withheld(outcome), describe_second_look(outcome)
+        kinds.setdefault((outcome.verdict, outcome.reason, afterwards, overruled), outcome)
     return list(kinds.values())
 
 
@@ -185,7 +186,10 @@ def near_copies(
 
 def entry_as_json(entry: Entry) -> Json:
     """Return an entry as the console's API gives it, with its recipients in a list."""
-    recipients = [_recipient_fields(each) | _newer_fields(entry, each) for each in entry.outcomes]
+    recipients = [
+        _recipient_fields(each) | _newer_fields(entry, each) | _second_look_fields(each)
+        for each in entry.outcomes
+    ]
     return _message_fields(entry) | {"login": entry.login, "recipients": recipients}
 
 
@@ -197,7 +201,12 @@ def recipient_records(entry: Entry, **more: object) -> list[Json]:
     column_order, message = dict.fromkeys(_FIRST_COLUMNS), _message_fields(entry) | more
     login = {"login": entry.login}
     return [
-        column_order | _recipient_fields(outcome) | message | _newer_fields(entry, outcome) | login
+        column_order
+        | _recipient_fields(outcome)
+        | message
+        | _newer_fields(entry, outcome)
+        | login
+        | _second_look_fields(outcome)
         for outcome in entry.outcomes
     ]
 
@@ -238,3 +247,25 @@ def _newer_fields(entry: Entry, outcome: RecipientOutcome) -> Json:
         "rule": grounds and grounds.rule,
         "rule_scope": grounds and grounds.rule_scope,
     }
+
+
+def _second_look_fields(outcome: RecipientOutcome) -> Json:
+    return {
+        "moved_to": outcome.moved_to,
+        "moved_back_by": outcome.moved_back_by,
+        "second_look": describe_second_look(outcome),
+    }
+
+
+def describe_second_look(outcome: RecipientOutcome) -> str | None:
+    """Return a clause on what a second look did with this copy and why, or None if it did nothing."""
+    if outcome.moved_to is None:
+        return None
+    if outcome.reason == "released":
+        done, undone = "released it", "moved it to Junk"
+    elif outcome.moved_to == "junk":
+        done, undone = "moved it to Junk", "moved it back"
+    else:
+        done, undone = "moved it from Junk to the inbox", "moved it back"
+    afterwards = f"; then {outcome.moved_back_by} {undone}" if outcome.moved_back_by else ""
+    return f"a second look {done}, because {outcome.move_reason}{afterwards}"

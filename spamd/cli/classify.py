@@ -250,7 +250,7 @@ def _verdict_change(delivered: trace.DeliveryHeaders, now: Verdict) -> str:
 def _explain_journal_entry(config: Config, id: str, user: str | None) -> Iterator[_ExplainedMessage]:
     from spamd.admin.access import get_entry
     from spamd.admin.held import DISCARDED, RELEASED
-    from spamd.admin.journal import explain_entry, outcomes_to_explain
+    from spamd.admin.journal import describe_second_look, explain_entry, outcomes_to_explain
 
     with existing_store(config) as store:
         entry = get_entry(store, config, id)
@@ -259,7 +259,9 @@ def _explain_journal_entry(config: Config, id: str, user: str | None) -> Iterato
         remarks = [f"as judged at {time}; action: {outcome.action}"]
         if withheld := entry.withheld(outcome):
             remarks.append(withheld)
-        if outcome.reason in (RELEASED, DISCARDED):
+        if second_look := describe_second_look(outcome):
+            remarks.append(second_look)
+        elif outcome.reason in (RELEASED, DISCARDED):
             remarks.append(f"it was held, and {outcome.reason} later")
         if outcome.original_recipient:
             remarks.append(f"it was sent to {outcome.original_recipient}")
@@ -271,6 +273,7 @@ def _explain_journal_entry(config: Config, id: str, user: str | None) -> Iterato
             "action": outcome.action,
             "model_probability": outcome.model_probability,
             "withheld": withheld,
+            "second_look": second_look,
         }
         explanation = explain_entry(entry, outcome)
         yield _ExplainedMessage(entry.id, outcome.recipient or None, explanation, remarks, details)

@@ -175,7 +175,7 @@ def _echo_records(
 
 def _table_row(record: Json, last_column: str) -> list[str]:
     shared_copy = record["verdict_of"] and f"verdict of {record['verdict_of']}"
-    reasons = [record["reason"], shared_copy, record["withheld"]]
+    reasons = [record["reason"], shared_copy, record["withheld"], record["second_look"]]
     return [
         record["id"],
         short_time(record["time"]),

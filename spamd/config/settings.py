@@ -335,6 +335,9 @@ class Recall(Section, frozen=True):
         None
     )
     ca_file: Annotated[FilePath | None, about("Certificates to trust", default="the system's")] = None
+    automatic: Annotated[
+        bool, about("Judge the last two days' unread mail again, and move what is now clearly wrong")
+    ] = False
 
     @property
     def doveadm_command(self) -> list[str]:

@@ -214,6 +214,11 @@ def _recall(config: Config) -> Problems:
         shlex.split(config.recall.doveadm or "")
     except ValueError as error:
         yield ("recall", "doveadm"), f"is not a command line: {str(error).lower()}"
+    if config.recall.automatic and config.journal is None:
+        yield (
+            ("recall", "automatic"),
+            "judges mail from the journal, which is off; set `journal: {keep: 30d}`",
+        )
     if config.recall.imap:
         yield from _login(("recall", "imap"), config.recall.imap)
         if not config.recall.password_file:

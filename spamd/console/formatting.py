@@ -101,6 +101,10 @@ def delivery_status(outcome: RecipientOutcome) -> str:
     """Say what happened to a recipient's copy: its action, unless the next hop refused it."""
     if outcome.action == "deliver" and (outcome.reply or "").startswith(("4", "5")):
         return "Not delivered"
+    if outcome.moved_back_by:
+        return "Moved to Junk" if outcome.reason == "released" else "Moved back"
+    if outcome.moved_to and outcome.reason != "released":
+        return "Moved to Junk" if outcome.moved_to == "junk" else "Moved to inbox"
     if outcome.reason in ("released", "discarded"):
         return outcome.reason.capitalize()
     return ACTIONS.get(outcome.action, outcome.action)

@@ -79,6 +79,14 @@ def interpret(state: MessageState | None, seen: Observation) -> Transition:
     return Transition(here._replace(settled=label is not None), label)
 
 
+def is_moved_by_user(state: MessageState | None, seen: Observation) -> bool:
+    """Return whether the user has just put a message that we knew into one of their folders."""
+    if state is None or seen.moved_by_us or seen.role not in (FolderRole.ORDINARY, FolderRole.JUNK):
+        return False
+    is_new_copy = seen.earlier_flags is None  # also after a move between two folders of one role
+    return (seen.arrived or is_new_copy) and not _is_redelivered(state, seen)
+
+
 def _updated_deliveries(state: MessageState | None, seen: Observation) -> dict[str, FolderRole]:
     deliveries = dict(state.deliveries if state else {})
     if seen.delivery and (seen.arrived or seen.delivery not in deliveries):

@@ -23,12 +23,14 @@ from spamd.mail.identity import attached_messages
 from spamd.mail.identity import identity as identity_of
 from spamd.mail.message import Entity, looks_like_mail, parse
 from spamd.mailboxes.folders import CLIENT_JUNK, READ, Account, BusyError, Folder, FolderRole, MessageCopy
-from spamd.mailboxes.moves import MessageState, Observation, interpret
+from spamd.mailboxes.moves import MessageState, Observation, interpret, is_moved_by_user
 from spamd.model.lessons import LabelSource
 from spamd.sandbox.pool import BlockingPool
 from spamd.store.folders import CopyState, FolderState, OwnMove, Unlearned
+from spamd.store.journal import BY_RECIPIENT
 from spamd.store.ledger import NewLesson, Outcome, Selection
 from spamd.store.store import Store
+from spamd.store.unread import UNREAD_SECONDS
 from spamd.training import teaching
 
 NOTHING_ATTACHED = "no message is attached to it"
@@ -97,6 +99,8 @@ class _Batch:
     lessons: list[NewLesson] = field(default_factory=list)
     set_aside: list[Unlearned] = field(default_factory=list)
     own_moves: list[bytes] = field(default_factory=list)  # identities of the messages that spamd moved here
+    handled: set[bytes] = field(default_factory=set)  # of those that the user has read, marked or moved
+    moved_after_us: list[OwnMove] = field(default_factory=list)  # spamd's moves of those that the user moved
 
 
 class AccountSync:
@@ -113,6 +117,8 @@ class AccountSync:
         self._roles: dict[int, FolderRole] = {}  # by folder id
         self._just_left: set[tuple[FolderRole, bytes]] = set()
         self._now = time.time()
+        # Of mail that has arrived since, a second look must know what its user has done with it.
+        self._unread_since = self._now - UNREAD_SECONDS if config.recall.automatic else math.inf
         self._result = SyncResult()
 
     def run(self) -> SyncResult:
@@ -226,10 +232,15 @@ class AccountSync:
             batch.states[identity] = MessageState(FolderRole(role), roles, settled)
         for found in messages:
             name, identity = found.copy.name, found.identity
-            state, since = batch.states.get(identity), self._grace_start(changes, found.copy)
+            state, since = batch.states.get(identity), self._grace_start(changes, found)
             seen = self._observe(changes, found, state, since)
             if found.own_move and seen.moved_by_us:
                 batch.own_moves.append(found.own_move.identity)
+            is_users_move = is_moved_by_user(state, seen)
+            if (is_users_move or seen.flags) and found.copy.arrived > self._unread_since:
+                batch.handled.add(found.parsed.identity_of_copy)
+            if is_users_move and found.own_move:
+                batch.moved_after_us.append(found.own_move)
             transition = interpret(state, seen)
             batch.states[identity] = transition.state
             waiting = since if transition.wait else None
@@ -281,7 +292,12 @@ class AccountSync:
             outcomes = self._store.ledger.teach(batch.lessons)
             self._folder_state.save_copies(changes.id, batch.copies.values())
             self._folder_state.save_locations(batch.states.items())
+            self._store.unread.note_handled(self._account.owner, batch.handled)
             self._store.own_moves.mark_seen(self._account.owner, batch.own_moves)
+            for own_move in batch.moved_after_us:
+                self._store.journal.note_later_move(
+                    own_move.identity, own_move.owner, to_junk=folder.role == FolderRole.JUNK, by=BY_RECIPIENT
+                )
             self._store.set_aside.remove(was_set_aside)
             self._store.set_aside.add(batch.set_aside)
         if taught := len(outcomes) - outcomes.count(Outcome.KNOWN):
@@ -289,10 +305,11 @@ class AccountSync:
             relabelled = outcomes.count(Outcome.RELABELLED)
             _log.info("learned %d from %s (%d relabelled)", taught, folder.name, relabelled)
 
-    def _grace_start(self, changes: _Changes, copy: MessageCopy) -> float:
-        before = changes.known.get(copy.name)
+    def _grace_start(self, changes: _Changes, found: _FoundMessage) -> float:
+        copy, before = found.copy, changes.known.get(found.copy.name)
         if before is None:
-            return min(copy.arrived, self._now)
+            # A moved copy keeps its time of arrival, but its user has had no time to object to the move.
+            return min(max(copy.arrived, found.own_move.time if found.own_move else 0), self._now)
         # Old mail that is opened today may yet be junked today.
         return before.waiting or (copy.arrived if READ in before.flags else self._now)
 

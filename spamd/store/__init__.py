@@ -13,6 +13,7 @@ digests.py         who was told of which held mail, and the signatures of digest
 deferrals.py       the mail that was deferred, and has yet to get through
 outgoing.py        what each login has sent lately, and the suspended logins
 folders.py         the state of followed mailboxes, and spamd's own moves in them
+unread.py          the recent copies that a second look may move
 held.py, rules.py, correspondents.py, audit.py    one kind of record each
 erase.py           deleting one user from all of them
 

@@ -157,6 +157,7 @@ class _UserEraser:
         )
         gone = list((received | sent) - shared)
         identities = database.rows_in("SELECT identity FROM journal WHERE seq IN ({})", gone)
+        database.rows_in("DELETE FROM unread WHERE entry IN (SELECT id FROM journal WHERE seq IN ({}))", gone)
         Journal(self._database).remove(gone)
         self._erased.counts["journal"] += len(received | sent)
         return {identity for (identity,) in identities if identity}

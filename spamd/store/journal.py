@@ -31,8 +31,9 @@ MICROSECONDS = 1_000_000
 LIKE = "LIKE ? ESCAPE '\\'"
 OUTCOME_COLUMNS = (
     "position, recipient, owner, verdict, probability, model_probability, action, reason, verdict_of, reply,"
-    " original_recipient"
+    " original_recipient, moved_to, move_reason, moved_back_by"
 )
+BY_RECIPIENT, BY_ADMIN = "its recipient", "an admin"  # the values of `moved_back_by`
 
 _LONGEST_TEXT = 400  # characters of a subject, an address or a reply
 _PAGE = 500
@@ -61,10 +62,20 @@ class RecipientOutcome(NamedTuple):
     verdict_of: str | None = None  # the other recipient whose verdict a shared copy carried
     reply: str | None = None  # the next hop's SMTP reply
     original_recipient: str | None = None  # the address that it was sent to, if an alias led from there
+    moved_to: str | None = None  # inbox or junk, if a second look moved or released it there
+    move_reason: str | None = None  # a clause that says why
+    moved_back_by: str | None = None  # who is known to have reversed that move
 
     @property
     def domain(self) -> str:
         return domain_of(self.recipient)
+
+    @property
+    def is_in_junk(self) -> bool:
+        """Whether its verdict, or else a second look and what followed, has put a delivered copy in Junk."""
+        if self.moved_to:
+            return (self.moved_to == "junk") != bool(self.moved_back_by)
+        return self.action == "deliver" and self.verdict == "spam" and self.reason != "released"
 
 
 class ActionGrounds(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -300,6 +311,25 @@ class Journal:
                 copy = sanitize(outcome.recipient), sanitize(outcome.original_recipient or "")
                 self._database.rows(statement, outcome.action, reason, reply, seq, *copy)
 
+    def note_move(self, id: str, user: str, to: str, reason: str) -> None:
+        """Record that a second look moved or released this user's copy. Call it in a transaction."""
+        statement = (
+            "UPDATE journal_outcomes SET moved_to = ?, move_reason = ?"
+            " WHERE entry = ? AND owner = ? AND action = 'deliver'"
+        )
+        for seq in self._numbers_of([id]):
+            self._database.rows(statement, str(to), sanitize(reason), seq, sanitize(user))
+
+    def note_later_move(self, identity: bytes, user: str, *, to_junk: bool, by: str) -> None:
+        """Record where somebody has put a user's message. It changes only copies that a second look moved."""
+        statement = (
+            "UPDATE journal_outcomes SET moved_back_by = CASE WHEN moved_to = ? THEN NULL ELSE ? END"
+            " WHERE entry IN (SELECT seq FROM journal WHERE identity = ?) AND owner = ?"
+            " AND moved_to IS NOT NULL"
+        )
+        with self._database.transaction():
+            self._database.rows(statement, "junk" if to_junk else "inbox", by, identity, sanitize(user))
+
     def size(self) -> int:
         """Return an estimate of the bytes that the journal takes in the store."""
         return self._size.read()
@@ -405,6 +435,9 @@ def outcome_row(outcome: RecipientOutcome) -> Row:
         outcome.reply and sanitize(outcome.reply),
         outcome.domain,
         outcome.original_recipient and sanitize(outcome.original_recipient),
+        outcome.moved_to,
+        outcome.move_reason,
+        outcome.moved_back_by,
     )
 
 

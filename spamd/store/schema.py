@@ -193,6 +193,9 @@ _OUTCOME = {
     "reply": optional(TEXT),
     "domain": TEXT,
     "original_recipient": added(optional(TEXT), in_format=3),
+    "moved_to": added(optional(TEXT), in_format=3),
+    "move_reason": added(optional(TEXT), in_format=3),
+    "moved_back_by": added(optional(TEXT), in_format=3),
 }
 JOURNAL_OUTCOMES = Table(
     "journal_outcomes", {"entry": INTEGER, **_OUTCOME}, key=("entry", "position"), clustered=True
@@ -367,6 +370,32 @@ SUSPENSIONS = Table(
     owner="login",
 )
 STRICTNESS = Table("strictness", {"owner": TEXT, "name": TEXT}, key=("owner",), owner="owner")
+UNREAD = Table(
+    "unread",
+    {
+        "entry": TEXT,
+        "owner": TEXT,
+        "identity": BYTES,
+        "time": REAL,
+        "place": TEXT,
+        "stage": TEXT,
+        "changed": REAL,
+        "reason": TEXT,
+        "is_approved": INTEGER,
+        "origin": TEXT,
+        "sweep": INTEGER,
+    },
+    key=("entry", "owner"),
+    clustered=True,
+    owner="owner",
+)
+HANDLED = Table(
+    "handled",
+    {"identity": BYTES, "owner": TEXT, "time": REAL},
+    key=("identity", "owner"),
+    clustered=True,
+    owner="owner",
+)
 SECRETS = Table("secrets", {"name": TEXT, "value": BYTES}, key=("name",))
 DIGESTS = Table(
     "digests",
@@ -440,10 +469,14 @@ MIGRATIONS = (
             DIGESTS,
             DIGEST_ITEMS,
             STRICTNESS,
+            UNREAD,
+            HANDLED,
         ),
         {
             "rules_by_conditions": "rules (sender, owner, domain, client, sign)",
             "journal_by_login": "journal (login, seq) WHERE login IS NOT NULL",
+            "unread_by_stage": "unread (stage, time)",
+            "handled_by_time": "handled (time)",
             "audit_steps_by_target": "audit_steps (target, change)",
             "journal_outcomes_by_original": (
                 "journal_outcomes (original_recipient, entry) WHERE original_recipient IS NOT NULL"

@@ -21,7 +21,7 @@ _DEFER = "defer"
 _FINE_FROM = 990  # thousandths; bins are finer from here, where the hold and reject thresholds lie
 _CORRECTIONS = """
     SELECT events.time, events.owner, events.spam, events.message,
-        journal.seq, journal.id, position, journal_outcomes.owner, domain, verdict
+        journal.seq, journal.id, position, journal_outcomes.owner, domain, verdict, moved_to
     FROM events
     JOIN messages ON messages.id = events.message
     LEFT JOIN journal ON journal.identity = messages.identity AND journal.seq <= events.time * ?
@@ -165,7 +165,7 @@ class Stats:
 
         # Only the latest correction of each delivery counts. It is None if it agrees with the verdict.
         latest: dict[tuple[object, object], Mistake | None] = {}
-        for taught, teacher, spam, message, seq, id, position, user, domain, verdict in rows:
+        for taught, teacher, spam, message, seq, id, position, user, domain, verdict, moved_to in rows:
             if verdict is None:
                 # With no entry to compare, a user's correction implies a mistake; the operator's does not.
                 if teacher != OPERATOR and is_beyond_journal(taught):
@@ -174,7 +174,9 @@ class Stats:
                     latest[message, teacher] = None if undoes_one else mistake
             elif seq >= since * MICROSECONDS and teacher in (OPERATOR, user, user.partition("@")[0]):
                 mistake = Mistake(seq / MICROSECONDS, domain, user, bool(spam), id)
-                latest[id, position] = None if bool(spam) == (verdict == "spam") else mistake
+                # A second look goes against the verdict, so any correction contradicts one of the two.
+                agrees = bool(spam) == (verdict == "spam") and moved_to is None
+                latest[id, position] = None if agrees else mistake
         return sorted(filter(None, latest.values()), key=lambda mistake: mistake.time, reverse=True)
 
     def first_day(self) -> str | None:

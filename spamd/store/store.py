@@ -31,6 +31,7 @@ from spamd.store.rules import Rules
 from spamd.store.secrets import Secrets
 from spamd.store.snapshot import Recipe, Snapshot
 from spamd.store.stats import Stats
+from spamd.store.unread import UnreadCopies
 from spamd.text import without_password
 
 _DAILY_COUNT_SECONDS = 400 * 24 * 3600
@@ -61,6 +62,7 @@ class Store:
         self.digests = Digests(database)
         self.correspondents = Correspondents(database)
         self.own_moves = OwnMoves(database)
+        self.unread = UnreadCopies(database)
         self.bookmarks = Bookmarks(database)
         self.source_health = SourceHealthLog(database)
         self.set_aside = SetAside(database)
@@ -142,6 +144,7 @@ class Store:
         else:
             yield from self.journal.prune(now - config.journal.keep, config.journal.max_size)
         yield from self.wire_signs.prune()
+        yield from self.unread.prune()
         self.stats.prune(now - _DAILY_COUNT_SECONDS)
         self.correspondents.prune()
         self.outgoing.prune()
