@@ -124,4 +124,5 @@ def policy_rule(rule: StoredRule) -> Rule:
         rule.attachment,
         rule.sign,
         rule.action,
+        rule.role,
     )

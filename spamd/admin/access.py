@@ -9,7 +9,8 @@ Queries   Give `viewer.owners` to the store, so that pages and counts hold only 
 Messages  `get_entry` and `get_held` find one by its id; `part_of` narrows one that a query found. Show only
           what they return. The packed extract stays whole, for teaching: show `extract_of` instead.
 Changes   Give `viewer=` to the functions of `admin`, which act as the operator without it. Offer a release
-          only where `bar_to_release` finds nothing against it.
+          only where `bar_to_release` finds nothing against it, and an Undo only where `may_undo`.
+Errors    Show `error_text`, since an error may name the site's files, hosts and settings.
 """
 
 import re
@@ -21,18 +22,23 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from spamd.config import Config
-from spamd.errors import SpamdError
+from spamd.errors import ConfigError, FolderError, SpamdError, StoreError
 from spamd.evidence.signs import VIRUS
 from spamd.mail.extract import Extract
 from spamd.networks import ascii_domain
+from spamd.store.audit import Change
 from spamd.store.extracts import unpack
 from spamd.store.held import HeldMessage
 from spamd.store.journal import Entry, RecipientOutcome
 from spamd.store.owners import Owners
+from spamd.store.rules import StoredRule
 from spamd.store.store import Store
 
 JOURNAL_IS_OFF = "the journal is off; `journal: {keep: 30d}` in the configuration turns it on"
 ANOTHER_RECIPIENT = "another recipient"  # stands in the place of somebody else's address
+
+# Of the operator's changes in a domain, those that its admins are told of: the rest may name others' mail.
+SETTINGS_ACTIONS = ("allow", "block", "remove", "thresholds")
 
 _ADDRESS = re.compile(r"""(?:"[^"]{0,64}"|[^\s<>()\[\],;:"@]{1,64})@[\w-]+(?:\.[\w-]+)*""")
 # Any other header may name a recipient, as To, Received and those of mailing lists do.
@@ -92,6 +98,11 @@ class Viewer:
     def administers(self, domain: str | None) -> bool:
         """Return whether a domain's rules and thresholds are the viewer's. None stands for the whole site."""
         return self.is_operator or (domain is not None and ascii_domain(domain) in self.domains)
+
+    @property
+    def teacher(self) -> str:
+        """The name under which the model bounds the lessons that a domain's admin gives for their users."""
+        return " ".join(f"@{domain}" for domain in self.domains)
 
 
 OPERATOR = Viewer.operator()
@@ -228,3 +239,58 @@ def bar_to_release(viewer: Viewer, entry: Entry) -> str | None:
     if "domain" in scopes and viewer.role is Role.USER:
         return "a rule of the whole domain holds it, so only an admin can release it"
     return None
+
+
+# Rules, changes and errors
+
+
+def owns_rule(viewer: Viewer, rule: StoredRule) -> bool:
+    return viewer.owns(rule.user) if rule.user else viewer.administers(rule.domain)
+
+
+def rules_of(store: Store, viewer: Viewer) -> list[StoredRule]:
+    return [rule._replace(by=_maker(viewer, rule)) for rule in store.rules.all() if owns_rule(viewer, rule)]
+
+
+def change_for(viewer: Viewer, change: Change) -> Change | None:
+    """Return a change as the viewer is told of it, or None unless it lies wholly in what is theirs."""
+    if viewer.is_operator:
+        return change
+    if viewer.role is Role.USER:
+        is_theirs = change.user == viewer.address and change.role == Role.USER
+    else:
+        is_listed = change.role != Role.OPERATOR or change.action in SETTINGS_ACTIONS
+        is_theirs = is_listed and _administers_all(viewer, change.domain)
+    return change._replace(by=_maker(viewer, change)) if is_theirs else None
+
+
+def latest_changes(store: Store, viewer: Viewer, limit: int, before: int | None = None) -> list[Change]:
+    """Return the changes that an admin is told of, newest first. `before` is the `seq` of the last one."""
+    if viewer.is_operator:
+        return store.audit.latest(limit, before)
+    domains = [each for each in store.audit.domains() if _administers_all(viewer, each)]
+    found = store.audit.latest_in(domains, SETTINGS_ACTIONS, limit, before)
+    return [shown for change in found if (shown := change_for(viewer, change))]
+
+
+def may_undo(viewer: Viewer, change: Change) -> bool:
+    return viewer.is_operator or (change.role != Role.OPERATOR and change_for(viewer, change) is not None)
+
+
+def _administers_all(viewer: Viewer, domains: str) -> bool:
+    return all(map(viewer.administers, domains.split(" ")))
+
+
+def _maker(viewer: Viewer, made: Change | StoredRule) -> str:
+    """Name who made it. The name of a login with more rights is half of what it takes to use that login."""
+    if made.role == Role.OPERATOR and not viewer.is_operator:
+        return "the operator"
+    if made.role == Role.DOMAIN_ADMIN and viewer.role is Role.USER:
+        return "the domain's admin"
+    return made.by
+
+
+def error_text(viewer: Viewer, error: Exception) -> str:
+    if viewer.is_operator or not isinstance(error, StoreError | ConfigError | FolderError | OSError):
+        return str(error)
+    return "the mail system has a fault; try again later, and tell the postmaster if it lasts"

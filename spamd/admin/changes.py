@@ -14,6 +14,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 
+from spamd.admin import access
+from spamd.admin.access import OPERATOR, NotFoundError, Viewer
 from spamd.config import Config
 from spamd.errors import SpamdError
 from spamd.store.audit import STEP_DAYS, Change, Outline, StoredStep, message_target
@@ -51,6 +53,7 @@ class Undoing:
     config: Config
     config_path: Path | None
     by: str
+    viewer: Viewer = OPERATOR
     cautions: list[str] = field(default_factory=list)  # what the admin should know, such as what was left
     has_edited_config: bool = False  # the daemon must reload
 
@@ -86,21 +89,32 @@ def record(
     *,
     user: str | None = None,
     domain: str | None = None,
+    viewer: Viewer = OPERATOR,
 ) -> int:
     """Record a change and return its number. `detail` is in the past tense, and quotes no mail.
 
-    It concerns `user` or `domain`, or else the whole site.
+    It concerns `user` or `domain`, or else all that is the viewer's.
     """
+    user = user or viewer.address
+    domain = domain or user.partition("@")[2] or " ".join(viewer.domains)
     with store.transaction():
-        require_unchanged(store, (step.target for step in steps))
-        seq = store.audit.record(by, action, detail, user, domain or (user or "").partition("@")[2])
+        require_unchanged(store, (step.target for step in steps), viewer)
+        seq = store.audit.record(by, action, detail, user, domain, viewer.role.value)
         store.audit.add_steps(seq, map(_encode, steps))
     return seq
 
 
-def extend(store: Store, seq: int, detail: str, steps: Sequence[Step[Any]]) -> None:
+def concerning(users: Collection[str]) -> tuple[str | None, str | None]:
+    """Return the user if there is only one, and the domain if they all have the same."""
+    domains = {user.partition("@")[2] for user in users}
+    return min(users) if len(set(users)) == 1 else None, min(domains) if len(domains) == 1 else None
+
+
+def extend(
+    store: Store, seq: int, detail: str, steps: Sequence[Step[Any]], viewer: Viewer = OPERATOR
+) -> None:
     """Add to a change that is made in batches. Call it in each batch's transaction."""
-    require_unchanged(store, (step.target for step in steps))
+    require_unchanged(store, (step.target for step in steps), viewer)
     _append(store, seq, detail, steps)
 
 
@@ -116,13 +130,18 @@ class Recorder:
     """
 
     def __init__(
-        self, store: Store, by: str, action: str, describe: Callable[[int], str], users: Collection[str]
+        self,
+        store: Store,
+        by: str,
+        action: str,
+        describe: Callable[[int], str],
+        users: Collection[str],
+        viewer: Viewer = OPERATOR,
     ) -> None:
         """`describe` words the change, given the number of calls of `add`. `users` are all it may concern."""
         self._store, self._by, self._action, self._describe = store, by, action, describe
-        domains = {user.partition("@")[2] for user in users}
-        self._user = min(users) if len(set(users)) == 1 else None
-        self._domain = min(domains) if len(domains) == 1 else None
+        self._user, self._domain = concerning(users)
+        self.viewer = viewer
         self._seq = self._count = 0
 
     def add(self, steps: Sequence[Step[Any]]) -> None:
@@ -130,31 +149,39 @@ class Recorder:
         store, detail = self._store, self._describe(self._count + 1)
         with store.transaction():
             seq = self._seq or record(
-                store, self._by, self._action, detail, user=self._user, domain=self._domain
+                store,
+                self._by,
+                self._action,
+                detail,
+                user=self._user,
+                domain=self._domain,
+                viewer=self.viewer,
             )
             _append(store, seq, detail, steps)
         self._seq, self._count = seq, self._count + 1
 
 
-def require_unchanged(store: Store, targets: Iterable[str]) -> None:
+def require_unchanged(store: Store, targets: Iterable[str], viewer: Viewer = OPERATOR) -> None:
     """Raise StaleError if any of these has changed since the form that is being handled was shown."""
     audit = store.audit
     if audit.seen is None:
         return
-    for later in audit.touching(targets, audit.seen):
+    for later in audit.touching(targets, audit.seen, viewer.owners):
         if later.seq not in audit.recorded:
-            raise StaleError(f"nothing was changed: since you opened the page, {_in_words(later)}")
+            raise StaleError(f"nothing was changed: since you opened the page, {_told(viewer, later)}")
 
 
 def undo(undoing: Undoing, seq: int) -> Change:
     """Put back what a change replaced, and return that change. The Undo is recorded as a change too."""
     store = undoing.store
-    _, steps = _undoable(store, seq)
+    _, steps = _undoable(store, seq, undoing.viewer)
     _apply(undoing, steps, slow=True)
     with store.transaction():
-        change, steps = _undoable(store, seq)  # again, since the slow inverses took time
+        change, steps = _undoable(store, seq, undoing.viewer)  # again: the slow inverses took time
         detail = f"undid change {seq}, in which {_in_words(change)}"
-        undone_by = store.audit.record(undoing.by, UNDO, detail, change.user, change.domain)
+        undone_by = store.audit.record(
+            undoing.by, UNDO, detail, change.user, change.domain, undoing.viewer.role.value
+        )
         store.audit.add_steps(
             undone_by, (step._replace(kind="", inverse=b"", extract=None) for step in steps)
         )
@@ -163,20 +190,23 @@ def undo(undoing: Undoing, seq: int) -> Change:
     return change
 
 
-def _undoable(store: Store, seq: int) -> tuple[Change, list[StoredStep]]:
+def _undoable(store: Store, seq: int, viewer: Viewer) -> tuple[Change, list[StoredStep]]:
     """Return a change and its steps, or raise the reason why it cannot be undone now."""
     audit = store.audit
-    if (change := audit.get(seq)) is None:
-        raise SpamdError(f"there is no change {seq}")
+    if (change := audit.get(seq)) is None or access.change_for(viewer, change) is None:
+        raise NotFoundError(f"there is no change {seq}")
+    if not access.may_undo(viewer, change):
+        raise SpamdError("only the operator can undo the operator's changes")
     if change.undone_by:
-        undone = audit.get(change.undone_by)
+        undoing = audit.get(change.undone_by)
+        undone = undoing and access.change_for(viewer, undoing)
         raise StaleError(f"that was undone already{f', by {undone.by}' if undone else ''}")
     steps = audit.steps(seq)
     if not any(step.kind for step in steps):
         raise SpamdError(f"change {seq} is of a kind that cannot be undone, or is over {STEP_DAYS} days old")
-    for later in audit.touching((step.target for step in steps), seq):
+    for later in audit.touching((step.target for step in steps), seq, viewer.owners):
         if not later.undone_by and later.action != UNDO:
-            raise StaleError(f"nothing was undone: later, in change {later.seq}, {_in_words(later)}")
+            raise StaleError(f"nothing was undone: later, in change {later.seq}, {_told(viewer, later)}")
     return change, steps
 
 
@@ -205,6 +235,11 @@ def change_as_json(change: Change, outline: Outline) -> dict[str, Any]:
             for id, subject, sender in outline.first_messages
         ],
     }
+
+
+def _told(viewer: Viewer, change: Change) -> str:
+    shown = access.change_for(viewer, change)
+    return _in_words(shown) if shown else "somebody else changed the same thing"
 
 
 def _in_words(change: Change) -> str:

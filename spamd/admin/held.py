@@ -77,18 +77,10 @@ def release_all(
             with store.held.new_token() as token:
                 released = _release(store, config, id, to, viewer, token, recorder)
         except SpamdError as error:
-            released = Release(id, error=str(error))
+            released = Release(id, error=access.error_text(viewer, error))
         delivered = [access.outcome_for(viewer, each) for each in released.delivered]
         refused = [access.outcome_for(viewer, each) for each in released.refused]
         yield released._replace(delivered=delivered, refused=refused)
-
-
-def release(store: Store, config: Config, id: str, *, to: Sequence[str] = (), by: str = "") -> Release:
-    """Release one message, and raise its error."""
-    [released] = release_all(store, config, [id], to=to, by=by)
-    if released.error:
-        raise SpamdError(released.error)
-    return released
 
 
 def discard_all(
@@ -107,7 +99,7 @@ def discard_all(
             outcomes = _discard(store, config, id, to, viewer, recorder)
             discarded = Discard(id, [access.outcome_for(viewer, each) for each in outcomes])
         except SpamdError as error:
-            discarded = Discard(id, error=str(error))
+            discarded = Discard(id, error=access.error_text(viewer, error))
         yield discarded
 
 
@@ -127,7 +119,7 @@ def _recorder(
     chosen = expand_users(config, to)
     messages = filter(None, (store.held.get(normalize_id(id), chosen, viewer.owners) for id in ids))
     users = {outcome.user for message in messages for outcome in message.entry.outcomes}
-    return Recorder(store, by, action, describe, users)
+    return Recorder(store, by, action, describe, users, viewer)
 
 
 def _release(
@@ -172,11 +164,13 @@ def _release(
             store, config, replace(entry, outcomes=delivered), recorder
         )
     except (StoreError, OSError) as error:
-        text = f"message {id} was delivered, but is still listed as held: {error}"
+        text = f"message {id} was delivered, but is still listed as held"
+        if not viewer.is_operator:
+            return Release(id, delivered, refused, error=f"{text}; tell the postmaster")
         advice = "once that is mended, releasing it again on this machine records it without sending it"
         if isinstance(error, OSError):  # there is no receipt either
             advice = "discard it once that is mended, since releasing it would send it again"
-        return Release(id, delivered, refused, error=f"{text}; {advice}")
+        return Release(id, delivered, refused, error=f"{text}: {error}; {advice}")
     return Release(id, delivered, refused, taught)
 
 
@@ -208,9 +202,9 @@ def _record_release(store: Store, config: Config, released: Entry, recorder: Rec
         store.journal.note_release(id, entry.outcomes)
         store.stats.note_release(entry)
         steps: list[Step[Any]] = []
-        taught = False
+        taught, reason = False, "released from held mail"
         for user in dict.fromkeys(outcome.user for outcome in entry.outcomes):
-            new = lessons.corrections(entry, [user], spam=False, reason="released from held mail")
+            new = lessons.corrections(entry, [user], spam=False, reason=reason, viewer=recorder.viewer)
             _, forget = lessons.teach_with_inverse(store, new)
             taught |= bool(new)
             steps.append(changes.message_step(entry, forget, user))

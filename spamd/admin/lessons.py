@@ -6,8 +6,8 @@ Each is a change that can be undone (changes.py). They write only the ledger, wh
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
-from spamd.admin import changes
-from spamd.admin.access import get_entry
+from spamd.admin import access, changes
+from spamd.admin.access import Viewer
 from spamd.admin.changes import Inverse, StaleError, Step, Undoing
 from spamd.admin.journal import NEAR_COPY_SIMILARITY
 from spamd.config import Config
@@ -31,32 +31,45 @@ _PAGE = 500  # extracts in memory at once
 _InverseT = TypeVar("_InverseT", bound=Inverse)
 
 
-def teach(
-    store: Store, config: Config, id: str, *, spam: bool, user: str | None = None, by: str = ""
-) -> Outcome:
-    return teach_all(store, config, [get_entry(store, config, id)], spam=spam, user=user, by=by)[0]
-
-
 def teach_all(
-    store: Store, config: Config, entries: Sequence[Entry], *, spam: bool, user: str | None = None, by: str
+    store: Store,
+    config: Config,
+    entries: Sequence[Entry],
+    *,
+    spam: bool,
+    user: str | None = None,
+    by: str,
+    viewer: Viewer = access.OPERATOR,
 ) -> list[Outcome]:
-    """Teach journal entries as corrections by `user`, or else by the operator for everybody."""
-    owner = canonical(user, config.users) if user else OPERATOR
+    """Teach journal entries as corrections, and return an outcome for each lesson.
+
+    The operator teaches as `user`, or else for everybody. Others teach for their own among the recipients.
+    """
+    named = canonical(user, config.users) if user else OPERATOR
     outcomes, steps = [], []
     with store.transaction():
         for entry in entries:
             if not can_be_taught(entry):
-                raise SpamdError(f"message {entry.id} was not read when it passed, so teach it from its file")
-            new = corrections(entry, [owner], spam=spam, reason="taught on request")
-            [outcome], inverse = teach_with_inverse(store, new)
-            outcomes.append(outcome)
-            if inverse:
-                steps.append(changes.message_step(entry, inverse, owner))
+                advice = ", so teach it from its file" if viewer.is_operator else ", so it cannot be taught"
+                raise SpamdError(f"message {entry.id} was not read when it passed{advice}")
+            recipients = (each.user for each in entry.outcomes if viewer.owns(each.user))
+            for owner in [named] if viewer.is_operator else dict.fromkeys(recipients):
+                new = corrections(entry, [owner], spam=spam, reason="taught on request", viewer=viewer)
+                [outcome], inverse = teach_with_inverse(store, new)
+                outcomes.append(outcome)
+                if inverse:
+                    steps.append(changes.message_step(entry, inverse, owner))
         if steps:
-            whose = f" for {owner}" if owner else ""
-            detail = f"marked {pluralize(len(steps), 'message')} as {_label(spam)}{whose}"
-            changes.record(store, by, "teach", detail, steps, user=owner)
+            _record_marks(store, steps, spam, by, viewer)
     return outcomes
+
+
+def _record_marks(store: Store, steps: Sequence[Step[Any]], spam: bool, by: str, viewer: Viewer) -> None:
+    owners = {step.user for step in steps}
+    owner, domain = changes.concerning(owners)
+    whose = f" for {owner or pluralize(len(owners), 'recipient')}" if any(owners) else ""
+    detail = f"marked {pluralize(len({step.entry for step in steps}), 'message')} as {_label(spam)}{whose}"
+    changes.record(store, by, "teach", detail, steps, user=owner, domain=domain, viewer=viewer)
 
 
 class ForgetLessons(Inverse):
@@ -126,41 +139,48 @@ class ReinstateLesson(Inverse):
         )
 
 
-def standing(store: Store, numbers: Collection[int]) -> list[Event]:
-    """Return the lessons with these `seq` numbers, which must all be in force."""
-    events = store.ledger.standing_among(numbers)
+def standing(store: Store, numbers: Collection[int], viewer: Viewer = access.OPERATOR) -> list[Event]:
+    """Return the lessons with these `seq` numbers, which must all be in force and the viewer's."""
+    events = [event for event in store.ledger.standing_among(numbers) if viewer.owns(event.owner)]
     if gone := set(numbers) - {event.seq for event in events}:
-        changes.require_unchanged(store, (f"lesson {seq}" for seq in gone))
+        if viewer.is_operator:
+            changes.require_unchanged(store, (f"lesson {seq}" for seq in gone))
         raise StaleError(f"nothing was changed: {pluralize(len(gone), 'lesson')} had been forgotten already")
     return events
 
 
-def forget(store: Store, events: Sequence[Event], *, by: str, for_good: bool = False) -> str:
+def forget(
+    store: Store,
+    events: Sequence[Event],
+    *,
+    by: str,
+    for_good: bool = False,
+    viewer: Viewer = access.OPERATOR,
+) -> str:
     """Forget standing lessons as one change, and return it in words.
 
     Call it in the transaction that read them. With `for_good` it cannot be undone, and the record of
     changes keeps nothing of their messages.
     """
-    owners = {event.owner for event in events}
-    owner = owners.pop() if len(owners) == 1 else None
+    owner, domain = changes.concerning({event.owner for event in events})
     what = pluralize(len(events), "lesson")
     if len(events) == 1:
         what = f"the lesson that a message is {_label(bool(events[0].spam))}"
     detail = f"forgot {what}{_taught_by(owner)}{', for good' if for_good else ''}"
-    seq = changes.record(store, by, "forget", detail, user=owner)
+    seq = changes.record(store, by, "forget", detail, user=owner, domain=domain, viewer=viewer)
     for start in range(0, len(events), _PAGE):
         batch = events[start : start + _PAGE]
-        steps = _steps_of_forgetting(store, batch)
+        steps = _steps_of_forgetting(store, batch, viewer)
         if for_good:
             store.audit.drop_steps(step.target for step in steps)
         else:
-            changes.extend(store, seq, detail, steps)
+            changes.extend(store, seq, detail, steps, viewer)
     store.ledger.withdraw(events)
     return detail
 
 
-def _steps_of_forgetting(store: Store, events: Sequence[Event]) -> list[Step[Any]]:
-    lessons = summaries(store, events)
+def _steps_of_forgetting(store: Store, events: Sequence[Event], viewer: Viewer) -> list[Step[Any]]:
+    lessons = summaries(store, events, viewer)
     packed = store.ledger.packed({event.message for event in events})
     wire_signs = store.wire_signs.of({lesson.identity for lesson in lessons})
     steps: list[Step[Any]] = []
@@ -186,13 +206,19 @@ def can_be_taught(entry: Entry) -> bool:
     return entry.identity is not None and entry.packed is not None
 
 
-def corrections(entry: Entry, owners: Iterable[str], *, spam: bool, reason: str) -> list[NewLesson]:
+def corrections(
+    entry: Entry, owners: Iterable[str], *, spam: bool, reason: str, viewer: Viewer = access.OPERATOR
+) -> list[NewLesson]:
     """Return a lesson on the entry for each owner, or none if the message was not read."""
     if entry.identity is None or entry.packed is None:
         return []
     authority = label_source_of(LabelBasis.USER_ACTION)
+    if viewer.teacher:
+        reason += ", by the domain's admin"
     return [
-        NewLesson(entry.identity, entry.packed, owner, spam, authority, SOURCE + entry.id, reason)
+        NewLesson(
+            entry.identity, entry.packed, owner, spam, authority, SOURCE + entry.id, reason, viewer.teacher
+        )
         for owner in dict.fromkeys(owners)
     ]
 
@@ -210,35 +236,46 @@ class LessonSummary(NamedTuple):
         return Step(target, inverse, user, self.entry, self.subject, self.sender, extract)
 
 
-def latest(store: Store, selection: Selection, limit: int) -> list[LessonSummary]:
-    """Return the latest of the selected lessons that are in force."""
+def latest(
+    store: Store, selection: Selection, limit: int, viewer: Viewer = access.OPERATOR
+) -> list[LessonSummary]:
+    """Return the latest of the viewer's selected lessons that are in force."""
     with store.transaction(write=False):
-        return summaries(store, store.ledger.standing_lessons(selection, limit))
+        events = store.ledger.standing_lessons(selection._replace(owners=viewer.owners), limit)
+        found = summaries(store, events, viewer)
+    # A source names the site's files or servers.
+    return (
+        found
+        if viewer.is_operator
+        else [each._replace(event=each.event._replace(source="")) for each in found]
+    )
 
 
-def summaries(store: Store, events: Sequence[Event]) -> list[LessonSummary]:
+def summaries(store: Store, events: Sequence[Event], viewer: Viewer = access.OPERATOR) -> list[LessonSummary]:
     identities = store.ledger.identities_of({event.message for event in events})
-    ids, packed = store.journal.ids_of(identities.values()), store.ledger.packed(identities)
+    ids, packed = store.journal.ids_of(identities.values(), viewer.owners), store.ledger.packed(identities)
     found = []
     for event in events:
         identity = identities[event.message]
         id = ids.get(identity, "")
-        if id and event.source.startswith(SOURCE):  # of several deliveries, the one that was taught
+        # Of several deliveries, name the one that was taught. The operator may have picked anybody's.
+        if id and event.source.startswith(SOURCE) and viewer.is_operator:
             id = event.source.removeprefix(SOURCE)
         extract = unpack(packed.get(event.message, b""))
         found.append(LessonSummary(event, identity, id, extract.sender, extract.subject, extract.text))
     return found
 
 
-def of_message(store: Store, identity: bytes | None) -> list[Event]:
-    """Return a message's lessons that are in force, latest first."""
-    return store.ledger.standing_lessons(Selection([identity])) if identity else []
+def of_message(store: Store, identity: bytes | None, viewer: Viewer = access.OPERATOR) -> list[Event]:
+    """Return a message's lessons that are in force, latest first: the viewer's, and the operator's."""
+    events = store.ledger.standing_lessons(Selection([identity])) if identity else []
+    return [event for event in events if event.owner == OPERATOR or viewer.owns(event.owner)]
 
 
-def labels(store: Store, entries: Iterable[Entry]) -> dict[str, Label]:
-    """Return the ledger's label for each entry that has one, by the entry's id."""
+def labels(store: Store, entries: Iterable[Entry], viewer: Viewer = access.OPERATOR) -> dict[str, Label]:
+    """Return the label of each entry that has one, by its id. It goes by the lessons of `of_message`."""
     identities = {entry.id: entry.identity for entry in entries if entry.identity}
-    known = store.ledger.labels(identities.values())
+    known = store.ledger.labels(identities.values(), viewer.owners)
     return {id: known[identity] for id, identity in identities.items() if identity in known}
 
 
@@ -247,11 +284,11 @@ class ReviewItem(NamedTuple):
     alike: int  # how many other unsure messages are its near copies
 
 
-def unsure(store: Store, limit: int) -> list[ReviewItem]:
+def unsure(store: Store, limit: int, viewer: Viewer = access.OPERATOR) -> list[ReviewItem]:
     """Return one unsure message of each campaign that nobody has labelled, largest campaign first."""
-    page = store.journal.search(Search(verdict="unsure"), _REVIEW_DEPTH)
-    candidates = list(filter(can_be_taught, page.entries))
-    settled = {id for id, label in labels(store, candidates).items() if label.is_deliberate}
+    page = store.journal.search(Search(verdict="unsure", owners=viewer.owners), _REVIEW_DEPTH)
+    candidates = list(filter(can_be_taught, access.parts_of(viewer, page.entries)))
+    settled = {id for id, label in labels(store, candidates, viewer).items() if label.is_deliberate}
     items = [
         ReviewItem(campaign[0], len(campaign) - 1)
         for campaign in _campaigns(candidates)

@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from email.utils import parseaddr
 from typing import Any, NamedTuple, Self, get_args
 
-from spamd.admin import changes
+from spamd.admin import access, changes
+from spamd.admin.access import OPERATOR, NotFoundError, Role, Viewer
 from spamd.admin.changes import Inverse, Step, Undoing
 from spamd.config import Config
 from spamd.config.users import canonical
@@ -77,32 +78,58 @@ def draft(
     )
 
 
-def save(store: Store, draft: StoredRule, *, by: str = "") -> Added:
-    """Add a rule, unless the same one exists."""
+def save(store: Store, draft: StoredRule, *, by: str = "", viewer: Viewer = OPERATOR) -> Added:
+    """Add a rule, unless the same one exists and overrules as much."""
+    draft = as_made_by(viewer, draft)
     with store.transaction():
         earlier = store.rules.find(draft)
-        if earlier and earlier._replace(id=0, time=0.0, by="") == draft:
+        if earlier and _makes_needless(earlier, draft):
             return Added(earlier, None)
         rule = store.rules.add(draft, by=by)
         instead = f", in place of rule {earlier.id}: {in_words(earlier)}" if earlier else ""
-        _record(store, by, rule.kind, f"added rule {rule.id}: {in_words(rule)}{instead}", rule, earlier)
+        _record(
+            store, by, viewer, rule.kind, f"added rule {rule.id}: {in_words(rule)}{instead}", rule, earlier
+        )
     return Added(rule, earlier)
 
 
+def as_made_by(viewer: Viewer, draft: StoredRule) -> StoredRule:
+    """Return the draft with its maker's role. Raises SpamdError unless it is for the viewer's own mail."""
+    if not access.owns_rule(viewer, draft):
+        whom = viewer.address or f"{' or '.join(viewer.domains)}, or for a mailbox there"
+        raise SpamdError(f"your rules must be for {whom}")
+    return draft._replace(role=viewer.role.value)
+
+
+def _makes_needless(earlier: StoredRule, draft: StoredRule) -> bool:
+    by_rank = list(Role)
+    is_as_strong = by_rank.index(Role(earlier.role)) <= by_rank.index(Role(draft.role))
+    return is_as_strong and earlier._replace(id=0, time=0.0, by="", role=draft.role) == draft
+
+
 def add(
-    store: Store, config: Config, kind: Kind, sender: str | None = None, *, by: str = "", **terms: Any
+    store: Store,
+    config: Config,
+    kind: Kind,
+    sender: str | None = None,
+    *,
+    by: str = "",
+    viewer: Viewer = OPERATOR,
+    **terms: Any,
 ) -> Added:
     """Draft a rule and save it. `terms` are those of `draft`."""
-    return save(store, draft(config, kind, sender, **terms), by=by)
+    return save(store, draft(config, kind, sender, **terms), by=by, viewer=viewer)
 
 
-def remove(store: Store, id: int, *, by: str = "") -> StoredRule:
+def remove(store: Store, id: int, *, by: str = "", viewer: Viewer = OPERATOR) -> StoredRule:
     with store.transaction():
         rule = store.rules.remove(id) if 0 < id < NO_LIMIT else None
-        if rule is None:
+        if rule is None or not access.owns_rule(viewer, rule):  # raising rolls the removal back
+            if not viewer.is_operator:
+                raise NotFoundError(f"there is no rule {id}; it may have been removed already")
             changes.require_unchanged(store, [f"rule {id}"])
-            raise SpamdError(f"there is no rule {id}; `spamd rules` lists them")
-        _record(store, by, "remove", f"removed rule {rule.id}: {in_words(rule)}", rule, rule)
+            raise NotFoundError(f"there is no rule {id}; `spamd rules` lists them")
+        _record(store, by, viewer, "remove", f"removed rule {rule.id}: {in_words(rule)}", rule, rule)
     return rule
 
 
@@ -121,11 +148,17 @@ class RestoreRule(Inverse):
 
 
 def _record(
-    store: Store, by: str, action: str, detail: str, rule: StoredRule, earlier: StoredRule | None
+    store: Store,
+    by: str,
+    viewer: Viewer,
+    action: str,
+    detail: str,
+    rule: StoredRule,
+    earlier: StoredRule | None,
 ) -> None:
     steps: list[Step[Any]] = [Step(f"rule {each.id}", None) for each in {rule, earlier} if each]
     steps.append(Step(f"rule on {conditions_of(rule)} for {scope_of(rule)}", RestoreRule(rule.id, earlier)))
-    changes.record(store, by, action, detail, steps, user=rule.user, domain=rule.domain)
+    changes.record(store, by, action, detail, steps, user=rule.user, domain=rule.domain, viewer=viewer)
 
 
 def scope_of(rule: StoredRule) -> str:

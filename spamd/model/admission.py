@@ -12,6 +12,7 @@ pairs off with what waits, and both then count. So for any mix of lessons, in an
 
 The operator is not bounded, and nor is a founder: see `Admission.founder`. Nor are ham lessons that
 score as ham, or what a believed lesson adds to the site's sender records and to the textbook kinds.
+A domain's admin counts as one user: see `Lesson.voter`.
 """
 
 from bisect import bisect
@@ -42,7 +43,7 @@ _CLASS_SLOT = -1  # of Tables.uncorroborated: it counts messages, as a token tha
 class Admission(msgspec.Struct):
     """Who has taught how much. A snapshot stores it."""
 
-    spam_lessons: dict[str, int] = {}  # by owner
+    spam_lessons: dict[str, int] = {}  # by voter
     founder: str = OPERATOR  # the user without whose spam lessons there would be no model, if there is one
     autolearn_left: int = 0
     disputed_ham: dict[int, int] = {}  # by teacher: the admitted ham lessons that had scored as spam
@@ -52,19 +53,19 @@ class Admission(msgspec.Struct):
     def enrol(self, lessons: Iterable[Lesson]) -> None:
         """Count new lessons, before any of them is learned."""
         counts = self.spam_lessons
-        owners = [lesson.owner for lesson in lessons if lesson.spam]
-        for owner in owners:
-            counts[owner] = counts.get(owner, 0) + 1
-        if owners:
-            leader = max(counts, key=lambda owner: (counts[owner], owner))
+        voters = [lesson.voter for lesson in lessons if lesson.spam]
+        for voter in voters:
+            counts[voter] = counts.get(voter, 0) + 1
+        if voters:
+            leader = max(counts, key=lambda voter: (counts[voter], voter))
             from_others = sum(counts.values()) - counts[leader]
             self.founder = leader if from_others < MINIMUM_OF_EACH <= counts[leader] else OPERATOR
 
     def teacher(self, taught: TaughtMessage, lesson: Lesson) -> int:
         """Return the user whose bound applies to the lesson, or EVERYONE if none does."""
-        owners = [other.owner for other in taught.lessons if other.spam == lesson.spam]
-        is_bounded = len(owners) == 1 and lesson.owner != self.founder
-        return user_key(lesson.owner) if is_bounded else EVERYONE
+        voters = {other.voter for other in taught.lessons if other.spam == lesson.spam}
+        is_bounded = len(voters) == 1 and lesson.voter != self.founder
+        return user_key(lesson.voter) if is_bounded else EVERYONE
 
     def admits(self, lesson: Lesson) -> bool:
         """Whether to learn it. Autolearned spam must be matched by live ham.
@@ -105,7 +106,7 @@ class Admission(msgspec.Struct):
 def shared_lesson(taught: TaughtMessage) -> Lesson:
     """Return the lesson that the shared model learns from a message that several owners may have taught.
 
-    The operator's deliberate word stands. Otherwise each owner has one vote, and a tie is ham. Our own
+    The operator's deliberate word stands. Otherwise each person has one vote, and a tie is ham. Our own
     verdict votes only if nobody else does.
     """
     if len(taught.lessons) == 1:
@@ -113,9 +114,10 @@ def shared_lesson(taught: TaughtMessage) -> Lesson:
     for lesson in taught.lessons:
         if lesson.owner == OPERATOR and lesson.authority.is_deliberate:
             return lesson
-    voters = [each for each in taught.lessons if each.authority != LabelSource.AUTOLEARN] or taught.lessons
-    is_spam = 2 * sum(lesson.spam for lesson in voters) > len(voters)
-    return next(lesson for lesson in voters if lesson.spam == is_spam)
+    voting = [each for each in taught.lessons if each.authority != LabelSource.AUTOLEARN] or taught.lessons
+    votes = {lesson.voter: lesson.spam for lesson in reversed(voting)}  # a voter's strongest lesson counts
+    is_spam = 2 * sum(votes.values()) > len(votes)
+    return next(lesson for lesson in voting if lesson.spam == is_spam)
 
 
 def count_users_spam(tables: Tables, user: int, where: NDArray[np.intp], amount: float) -> None:

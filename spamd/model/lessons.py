@@ -39,6 +39,12 @@ class Lesson(NamedTuple):
     spam: bool
     authority: LabelSource
     seq: int
+    taught_by: str = ""  # a domain's admin who gave it in the owner's name
+
+    @property
+    def voter(self) -> str:
+        """The person whose word it is. An admin is one person, for however many owners they teach."""
+        return self.taught_by or self.owner
 
     @property
     def rank(self) -> tuple[bool, int]:

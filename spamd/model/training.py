@@ -124,7 +124,7 @@ class Trainer:
             progress.changes += len(batch)
         progress.latest_seq = max([progress.latest_seq, *(lesson.seq for lesson in applied)])
         deliberate = sum(
-            each.authority.is_deliberate and each.owner in (OPERATOR, founder) for each in applied
+            each.authority.is_deliberate and each.voter in (OPERATOR, founder) for each in applied
         )
         is_bulk = deliberate >= max(_BULK, _BULK_SHARE * len(self.counted))
         progress.needs_refit |= is_bulk or progress.admission.founder != founder
@@ -302,7 +302,7 @@ def _refit_order(taught_messages: Sequence[TaughtMessage]) -> list[TaughtMessage
     groups = defaultdict(list)
     for taught in sorted(taught_messages, key=lambda taught: taught.identity):  # hashes, so this shuffles
         lesson = shared_lesson(taught)
-        groups[lesson.owner, lesson.spam].append(taught)
+        groups[lesson.voter, lesson.spam].append(taught)
     ordered = [taught for group in groups.values() for taught in group]
     places = [(np.arange(len(group)) + 0.5) / len(group) for group in groups.values()]
     return [ordered[index] for index in np.concatenate([[], *places]).argsort(kind="stable")]

@@ -1,6 +1,6 @@
 """Finds the rule that applies to a message for one recipient, and why others that match do not.
 
-An allow rule overrules the block rules that are wider than it, except hard ones: see `Rule.may_overrule`.
+An allow rule overrules the block rules that are wider than it, as far as `Rule.may_overrule` lets it.
 Of the block rules that stand, the severest applies. If none stands, the narrowest allow rule does.
 """
 
@@ -22,6 +22,8 @@ _ALWAYS_REACHABLE = ("postmaster", "abuse")
 ALLOW_SENDERS = "allow_senders"
 
 _SEVERITY = {"junk": 0, "hold": 1, "reject": 2}
+# By the role of an allow rule's maker: the scopes of the block rules that they could not have removed.
+_OUT_OF_REACH = {"domain admin": ("site",), "user": ("site", "domain")}
 # A sender that is trusted may still be infected, so no allow rule excuses these.
 _PAYLOAD_SIGNS = frozenset({VIRUS, *(sign.name for sign in GROUPS["Attachments"])})
 
@@ -87,6 +89,7 @@ class Rule(NamedTuple):
     attachment: str = ""
     sign: str = ""
     action: Literal["junk", "hold", "reject"] = "junk"  # of a block rule
+    role: str = "operator"  # its maker's
 
     @property
     def conditions(self) -> Conditions:
@@ -103,6 +106,8 @@ class Rule(NamedTuple):
 
     def may_overrule(self, block: "Rule") -> bool:
         """Return whether this allow rule makes an exception to a wider block rule."""
+        if block.scope in _OUT_OF_REACH.get(self.role, ()):
+            return False
         if not block.is_hard:
             return True
         is_on_payload = bool(block.attachment) or block.sign in _PAYLOAD_SIGNS
@@ -216,7 +221,7 @@ def _weigh(matching: Sequence[tuple[Rule, str | None]]) -> tuple[list[Rule], lis
     Unread mail gets the benefit of the doubt: an allow rule on its return address overrules as usual.
     """
     allows, standing = [], []
-    overruling: dict[_Scope, Rule] = {}
+    overruling: dict[tuple[_Scope, str], Rule] = {}
     for rule, obstacle in matching:
         if not rule.allows:
             if not any(allow.may_overrule(rule) for allow in overruling.values()):
@@ -225,7 +230,7 @@ def _weigh(matching: Sequence[tuple[Rule, str | None]]) -> tuple[list[Rule], lis
         if obstacle is None:
             allows.append(rule)
         if obstacle in (None, _UNREAD):
-            overruling.setdefault((rule.user, rule.domain), rule)
+            overruling.setdefault(((rule.user, rule.domain), rule.role), rule)
     return allows, standing
 
 

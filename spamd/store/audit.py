@@ -5,11 +5,13 @@ Raises StoreError.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from spamd.store import NO_LIMIT, schema
 from spamd.store.database import Database, StoredCounter
+from spamd.store.journal import owned_by
+from spamd.store.owners import Owners
 from spamd.text import storable
 
 MOST_KEPT = 50_000
@@ -23,8 +25,9 @@ class Change(NamedTuple):
     action: str  # one word, such as allow or release
     detail: str  # in plain words, without text from mail
     user: str  # the user that it concerns, if any; erasing that user deletes it
-    domain: str  # the domain that it concerns, if any
+    domain: str  # the domain that it concerns, if any; of a domain's admin, perhaps several, with spaces
     undone_by: int  # the `seq` of the change that undid it, or 0
+    role: str = "operator"  # its maker's
 
 
 class StoredStep(NamedTuple):
@@ -59,14 +62,20 @@ class Audit:
         return int(self._database.value("SELECT coalesce(max(seq), 0) FROM audit"))
 
     def record(
-        self, by: str, action: str, detail: str, user: str | None = None, domain: str | None = None
+        self,
+        by: str,
+        action: str,
+        detail: str,
+        user: str | None = None,
+        domain: str | None = None,
+        role: str = "operator",
     ) -> int:
         database = self._database
         with database.transaction():
             seq = max(self.head(), self._last_seq.read()) + 1
             self._last_seq.set(seq)
             texts = map(storable, (by, action, detail, user or "", domain or ""))
-            database.insert(schema.AUDIT, [(seq, time.time(), *texts, 0)])
+            database.insert(schema.AUDIT, [(seq, time.time(), *texts, 0, role)])
             database.rows("DELETE FROM audit WHERE seq <= ?", seq - MOST_KEPT)
             database.rows("DELETE FROM audit_steps WHERE change <= ?", seq - MOST_KEPT)
         self.recorded.append(seq)
@@ -97,11 +106,41 @@ class Audit:
         query = f"{schema.AUDIT.select} WHERE seq < ? ORDER BY seq DESC LIMIT ?"
         return [Change(*row) for row in self._database.rows(query, before or NO_LIMIT, limit)]
 
-    def touching(self, targets: Iterable[str], after: int) -> list[Change]:
-        """Return the changes of these targets since the change `after`, newest first."""
-        steps = "SELECT change FROM audit_steps WHERE change > ? AND target IN ({})"
+    def domains(self) -> list[str]:
+        """Return each value that a change's `domain` has."""
+        return [domain for (domain,) in self._database.rows("SELECT DISTINCT domain FROM audit")]
+
+    def latest_in(
+        self, domains: Collection[str], actions: Collection[str], limit: int, before: int | None = None
+    ) -> list[Change]:
+        """Return the same for some values of `domain`. Of the operator's changes, only `actions` count."""
+        query = (
+            f"{schema.AUDIT.select} WHERE seq < ? AND (role <> 'operator' OR action IN"
+            f" ({', '.join('?' * len(actions))})) AND domain IN ({{}}) ORDER BY seq DESC LIMIT {limit:d}"
+        )
+        rows = self._database.rows_in(query, domains, before or NO_LIMIT, *actions)
+        return [Change(*row) for row in sorted(rows, reverse=True)[:limit]]
+
+    def last_roles(self, targets: Iterable[str]) -> dict[str, str]:
+        """Return the role of whoever changed each of these targets last."""
+        query = (
+            "SELECT target, role FROM audit_steps JOIN audit ON seq = change"
+            " WHERE target IN ({}) ORDER BY seq"
+        )
+        return {target: role for target, role in self._database.rows_in(query, set(targets))}
+
+    def touching(self, targets: Iterable[str], after: int, owners: Owners | None = None) -> list[Change]:
+        """Return the changes of these targets since the change `after`, newest first.
+
+        With `owners`, the steps that were taken for other users do not count.
+        """
+        owned = owned_by(owners)
+        steps = (
+            f"SELECT change FROM audit_steps WHERE change > ?"
+            f" AND (owner = '' OR {owned.sql}) AND target IN ({{}})"
+        )
         rows = self._database.rows_in(
-            f"{schema.AUDIT.select} WHERE seq IN ({steps})", set(map(storable, targets)), after
+            f"{schema.AUDIT.select} WHERE seq IN ({steps})", set(map(storable, targets)), after, *owned.values
         )
         return [Change(*row) for row in sorted(set(rows), reverse=True)]
 

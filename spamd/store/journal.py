@@ -226,10 +226,12 @@ class Journal:
     def get(self, id: str) -> Entry | None:
         return next(iter(self.with_ids([id])), None)
 
-    def ids_of(self, identities: Iterable[bytes]) -> dict[bytes, str]:
-        """Return the id of each message's latest entry."""
-        query = "SELECT identity, id FROM journal WHERE identity IN ({}) ORDER BY seq"
-        return {identity: id for identity, id in self._database.rows_in(query, set(identities))}
+    def ids_of(self, identities: Iterable[bytes], owners: Owners | None = None) -> dict[bytes, str]:
+        """Return the id of each message's latest entry, or of its latest for any of `owners`."""
+        wanted = _is_for(owners)
+        query = f"SELECT identity, id FROM journal WHERE {wanted.sql} AND identity IN ({{}}) ORDER BY seq"
+        rows = self._database.rows_in(query, set(identities), *wanted.values)
+        return {identity: id for identity, id in rows}
 
     def with_ids(self, ids: Iterable[str]) -> list[Entry]:
         """Return the entries that have these ids, newest first."""
@@ -261,24 +263,26 @@ class Journal:
             found = self._load(numbers, on_outcome)
         return Page(found, numbers[-1] if len(rows) > limit else None)
 
-    def minhashes(self) -> Iterator[tuple[list[str], list[bytes]]]:
+    def minhashes(self, owners: Owners | None = None) -> Iterator[tuple[list[str], list[bytes]]]:
         """Yield the ids and MinHashes of the entries that have one, newest first, a page at a time."""
+        wanted = _is_for(owners)
         query = (
-            "SELECT seq, id, sketch FROM journal WHERE seq < ? AND sketch IS NOT NULL"
+            f"SELECT seq, id, sketch FROM journal WHERE seq < ? AND sketch IS NOT NULL AND {wanted.sql}"
             f" ORDER BY seq DESC LIMIT {_MINHASH_PAGE}"
         )
         before = NO_LIMIT
-        while page := self._database.rows(query, before):
+        while page := self._database.rows(query, before, *wanted.values):
             yield [id for _, id, _ in page], [minhash for _, _, minhash in page]
             before, _, _ = page[-1]
 
-    def volume(self, since: float, step: int) -> list[Volume]:
+    def volume(self, since: float, step: int, owners: Owners | None = None) -> list[Volume]:
         """Count deliveries by verdict for each `step` seconds. Over many days, Stats.verdicts is quicker."""
+        owned = owned_by(owners)
         query = (
             f"SELECT entry / {step * MICROSECONDS:d}, verdict, count(*) FROM journal_outcomes"
-            " WHERE entry >= ? AND action <> 'defer' GROUP BY 1, 2 ORDER BY 1, 2"
+            f" WHERE entry >= ? AND action <> 'defer' AND {owned.sql} GROUP BY 1, 2 ORDER BY 1, 2"
         )
-        rows = self._database.rows(query, int(since * MICROSECONDS))
+        rows = self._database.rows(query, int(since * MICROSECONDS), *owned.values)
         return [Volume(period * step, verdict, total) for period, verdict, total in rows]
 
     def oldest(self) -> float | None:
@@ -504,6 +508,8 @@ def _entry_condition(search: Search) -> Condition:
     for column, value in _exact_terms(search).items():
         exactly = Condition(f"{column} = ?", (sanitize(value),))
         condition = condition.also(_logged_in_as(value) if column == "login" else exactly)
+    if search.login and search.owners:
+        condition = condition.also(owned_by(search.owners, "login"))
     if search.sender:
         condition = condition.also(_any_of([_sent_by(name) for name in _spellings([search.sender])]))
     if search.subject:
@@ -559,6 +565,11 @@ def owned_by(owners: Owners | None, column: str = "owner") -> Condition:
     by_name = [Condition(f"{column} = ?", (sanitize(user),)) for user in owners.users]
     by_domain = [_like(column, f"%@{escape_like(domain)}") for domain in owners.domain_spellings]
     return _any_of(by_name + by_domain) if by_name or by_domain else Condition("1 = ?", (0,))
+
+
+def _is_for(owners: Owners | None) -> Condition:
+    """Return the condition that a row of `journal` has a copy for any of them."""
+    return Condition().and_exists("journal_outcomes WHERE entry = seq", owned_by(owners))
 
 
 def _received_within(name: str, owners: Owners) -> Condition:

@@ -12,13 +12,16 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
+from functools import reduce
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from spamd.model.lessons import LabelSource, Lesson, TaughtMessage
+from spamd.model.lessons import OPERATOR, LabelSource, Lesson, TaughtMessage
 from spamd.store import NO_LIMIT, schema
 from spamd.store.database import Database, Row
+from spamd.store.journal import Condition, owned_by
+from spamd.store.owners import Owners
 from spamd.text import storable
 
 RECENT_SECONDS = 7 * 24 * 3600  # the period over which recent corrections are reported
@@ -27,12 +30,13 @@ LINEAGE_CHARS = 16  # of a ledger's id, which never change
 _TOMBSTONES = 50_000  # undone events that are kept for followers and for history
 _PAGE = 10_000
 _EVENTS = schema.EVENTS.select
-_LESSON_COLUMNS = "CAST(owner AS TEXT), events.spam, authority, seq"
+_LESSON_COLUMNS = "CAST(owner AS TEXT), events.spam, authority, seq, CAST(taught_by AS TEXT)"
 _STANDING_LESSONS = (
     f"SELECT message, identity, {_LESSON_COLUMNS} FROM events JOIN messages ON id = message"
     " WHERE standing = 1"
 )
 _AUTHORITIES = {source.value: source for source in LabelSource}  # quicker than the enum's own lookup
+_DELIBERATE = tuple(source.value for source in LabelSource if source.is_deliberate)
 _HAS_DAMAGED_LESSON = (
     "EXISTS (SELECT 1 FROM events WHERE events.message = id AND standing = 1"
     f" AND (events.spam NOT IN (0, 1) OR authority NOT IN {tuple(_AUTHORITIES)}))"
@@ -55,6 +59,7 @@ class NewLesson(NamedTuple):
     authority: LabelSource
     source: str
     reason: str
+    taught_by: str = ""  # as in Lesson
 
 
 class Selection(NamedTuple):
@@ -68,6 +73,7 @@ class Selection(NamedTuple):
     after: int | None = None  # a `seq`, like `before`
     before: int | None = None
     standing: bool | None = None
+    owners: Owners | None = None
 
 
 class Event(NamedTuple):
@@ -81,6 +87,7 @@ class Event(NamedTuple):
     source: str
     reason: str
     standing: int
+    taught_by: str = ""
 
 
 class Withdrawn(NamedTuple):
@@ -137,7 +144,7 @@ class Ledger:
             numbers = self._numbers_of(new.identity for new in new_lessons)
             standing = self._standing(numbers.values())
             for new in new_lessons:
-                lesson = Lesson(new.owner, new.spam, new.authority, head + 1)
+                lesson = Lesson(new.owner, new.spam, new.authority, head + 1, new.taught_by)
                 message = numbers.setdefault(new.identity, lesson.seq)  # numbered after its first lesson
                 earlier = standing[message]
                 if not _adds_something(earlier, lesson):
@@ -239,9 +246,8 @@ class Ledger:
 
     def history(self, selection: Selection, limit: int | None = None) -> list[Event]:
         """Return the selected events, latest first. A source also selects the folders below it."""
-        conditions = _conditions(selection)
-        query = f"{_EVENTS} WHERE " + " AND ".join(["1 = 1", *conditions])
-        values = conditions.values()
+        condition, values = _condition(selection)
+        query = f"{_EVENTS} WHERE {condition}"
         if selection.identities is None:
             rows = self._database.rows(f"{query} ORDER BY seq DESC LIMIT ?", *values, limit or NO_LIMIT)
         else:
@@ -293,22 +299,30 @@ class Ledger:
         )
         return {message: data or b"" for message, data in self._database.rows_in(query, messages)}
 
-    def labels(self, identities: Iterable[bytes]) -> dict[bytes, Label]:
-        query = "SELECT identity, spam, deliberate FROM messages WHERE identity IN ({})"
-        rows = self._database.rows_in(query, set(identities))
-        return {identity: Label(bool(spam), bool(deliberate)) for identity, spam, deliberate in rows}
+    def labels(self, identities: Iterable[bytes], owners: Owners | None = None) -> dict[bytes, Label]:
+        """Return the labels of those that have one. With `owners`, other users' lessons do not count."""
+        label, intent = label_column(owners), label_column(owners, "deliberate")
+        query = f"SELECT identity, {label.sql}, {intent.sql} FROM messages WHERE identity IN ({{}})"
+        rows = self._database.rows_in(query, set(identities), *label.values, *intent.values)
+        return {
+            identity: Label(bool(spam), bool(deliberate))
+            for identity, spam, deliberate in rows
+            if spam is not None
+        }
 
     def owners(self) -> set[str]:
         """Return everybody who has taught, even if it was undone since."""
         return {owner for (owner,) in self._database.rows("SELECT DISTINCT owner FROM events")}
 
-    def top_teachers(self, limit: int) -> list[Teacher]:
+    def top_teachers(self, limit: int, owners: Owners | None = None) -> list[Teacher]:
         """Return the users with the most corrections, and then with the most lessons."""
+        owned = owned_by(owners)
         query = (
             "SELECT owner, count(*), sum(spam), sum(CASE WHEN authority = ? THEN 1 ELSE 0 END), max(time)"
-            " FROM events WHERE standing = 1 GROUP BY owner ORDER BY 4 DESC, 2 DESC, 1 LIMIT ?"
+            f" FROM events WHERE standing = 1 AND {owned.sql}"
+            " GROUP BY owner ORDER BY 4 DESC, 2 DESC, 1 LIMIT ?"
         )
-        rows = self._database.rows(query, int(LabelSource.CORRECTION), limit)
+        rows = self._database.rows(query, int(LabelSource.CORRECTION), *owned.values, limit)
         return [
             Teacher(owner, total - int(spam), int(spam), int(corrections), latest)
             for owner, total, spam, corrections, latest in rows
@@ -320,9 +334,8 @@ class Ledger:
 
     def count(self, selection: Selection) -> int:
         """Return how many events match, whatever their message."""
-        conditions = _conditions(selection)
-        query = "SELECT count(*) FROM events WHERE " + " AND ".join(["1 = 1", *conditions])
-        return int(self._database.value(query, *conditions.values()))
+        condition, values = _condition(selection)
+        return int(self._database.value(f"SELECT count(*) FROM events WHERE {condition}", *values))
 
     def standing_among(self, numbers: Iterable[int]) -> list[Event]:
         rows = self._database.rows_in(f"{_EVENTS} WHERE standing = 1 AND seq IN ({{}})", numbers)
@@ -406,8 +419,25 @@ class Ledger:
             database.rows("UPDATE ledger SET compacted = ? WHERE compacted < ?", horizon, horizon)
 
 
-def _conditions(selection: Selection) -> dict[str, object]:
-    """Return the selection's SQL conditions, each with its parameter."""
+def label_column(owners: Owners | None, column: str = "spam") -> Condition:
+    """Return an expression for `spam` or `deliberate` of a row of `messages`.
+
+    With `owners`, it goes by their lessons and the operator's alone, and is NULL if there are none.
+    """
+    if owners is None:
+        return Condition(f"messages.{column}")
+    is_deliberate = f"CASE WHEN authority IN {_DELIBERATE} THEN 1 ELSE 0 END"
+    owned = owned_by(owners, "events.owner")
+    return Condition(
+        f"(SELECT {'events.spam' if column == 'spam' else is_deliberate} FROM events"
+        f" WHERE events.message = messages.id AND standing = 1"
+        f" AND (events.owner = {OPERATOR!r} OR {owned.sql})"
+        f" ORDER BY {is_deliberate} DESC, events.seq DESC LIMIT 1)",
+        owned.values,
+    )
+
+
+def _condition(selection: Selection) -> Condition:
     conditions: dict[str, object] = {
         "owner = ?": selection.owner,
         "time >= ?": selection.since,
@@ -419,7 +449,8 @@ def _conditions(selection: Selection) -> dict[str, object]:
     if selection.source is not None:
         folder = storable(selection.source).rstrip("/") + "/"
         conditions[f"substr(source || '/', 1, {len(folder)}) = ?"] = folder
-    return {condition: value for condition, value in conditions.items() if value is not None}
+    given = (Condition(sql, (value,)) for sql, value in conditions.items() if value is not None)
+    return reduce(Condition.also, given, owned_by(selection.owners))
 
 
 def _adds_something(earlier: list[Lesson], new: Lesson) -> bool:
@@ -457,6 +488,7 @@ def _event(new: NewLesson, outcome: Outcome, seq: int, message: int, now: float)
         source=storable(new.source),
         reason=new.reason,
         standing=1,
+        taught_by=new.taught_by,
     )
 
 
@@ -470,8 +502,9 @@ def _summary(lessons: list[Lesson]) -> tuple[int, int]:
     return int(strongest.spam), int(strongest.authority.is_deliberate)
 
 
-def _lesson(owner: str, spam: int, authority: int, seq: int) -> Lesson:
-    return Lesson(sys.intern(owner), bool(spam), _AUTHORITIES.get(authority, LabelSource.INFERENCE), seq)
+def _lesson(owner: str, spam: int, authority: int, seq: int, taught_by: str) -> Lesson:
+    source = _AUTHORITIES.get(authority, LabelSource.INFERENCE)
+    return Lesson(sys.intern(owner), bool(spam), source, seq, sys.intern(taught_by))
 
 
 def _taught_messages(rows: list[Row]) -> Iterator[TaughtMessage]:

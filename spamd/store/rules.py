@@ -30,6 +30,7 @@ class StoredRule(NamedTuple):
     attachment: str = ""  # a glob, case-folded
     sign: str = ""
     action: RuleAction = "junk"  # of a block rule
+    role: str = "operator"  # its maker's
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -114,6 +114,7 @@ EVENTS = Table(
         "source": TEXT,
         "reason": TEXT,
         "standing": INTEGER,
+        "taught_by": added(TEXT, in_format=3, default=""),
     },
     key=("seq",),
 )
@@ -246,6 +247,7 @@ RULES = Table(
         "attachment": added(TEXT, in_format=3, default=""),
         "sign": added(TEXT, in_format=3, default=""),
         "action": added(TEXT, in_format=3, default="junk"),
+        "role": added(TEXT, in_format=3, default="operator"),
     },
     key=("id",),
     unique=("sender", "owner", "domain"),
@@ -295,6 +297,7 @@ AUDIT = Table(
         "owner": TEXT,
         "domain": added(TEXT, in_format=3, default=""),
         "undone_by": added(INTEGER, in_format=3, default=0),
+        "role": added(TEXT, in_format=3, default="operator"),
     },
     key=("seq",),
     owner="owner",

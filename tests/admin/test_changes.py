@@ -18,7 +18,7 @@ from spamd.store.ledger import Selection
 from spamd.store.store import Store, open_store
 from spamd.training import follower
 from tests.support import mail, passing
-from tests.support.changes import undo_latest
+from tests.support.changes import teach, undo_latest
 from tests.support.models import teachings
 
 pytest_plugins = ["tests.support.stores"]
@@ -159,7 +159,7 @@ def test_erasing_a_user_takes_them_out_of_the_changes(store):
     own, shared = (mail.message(f"Write to {ANN} soon", subject) for subject in subjects)
     entries = passing.record(store, passing.entry(own, [ANN]), passing.entry(shared, [ANN, BOB]))
     for entry, user in zip(entries, (None, BOB), strict=True):
-        lessons.teach(store, Config(), entry.id, spam=True, user=user)
+        teach(store, Config(), entry.id, spam=True, user=user)
     rules.add(store, Config(), "block", "pest.example", user=ANN)
     rules.add(store, Config(), "block", ANN, user=BOB)
     with store.transaction():
@@ -178,7 +178,7 @@ def test_a_forgotten_message_leaves_the_store_after_thirty_days_or_at_once(store
 
     for subject, for_good in (("Kept", False), ("Gone", True)):
         [entry] = passing.record(store, passing.entry(mail.message("Some words", subject)))
-        lessons.teach(store, Config(), entry.id, spam=True)
+        teach(store, Config(), entry.id, spam=True)
         with store.transaction():
             lessons.forget(store, store.ledger.standing_lessons(Selection()), by="eve", for_good=for_good)
     store.sweep(Config())

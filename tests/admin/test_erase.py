@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 import pytest
 
-from spamd.admin import erase, journal, lessons, rules
+from spamd.admin import erase, journal, rules
 from spamd.admin.erase import erase_user
 from spamd.config import Config
 from spamd.config.settings import Model, Users
@@ -21,6 +21,7 @@ from spamd.store.ledger import Selection
 from spamd.store.store import open_store
 from spamd.training import follower
 from tests.support import mail
+from tests.support.changes import teach
 from tests.support.models import teachings
 from tests.support.passing import contents, entry, hold, record
 
@@ -57,7 +58,7 @@ def populate(store):
         both,
     )
     store.wire_signs.add([(by_id.identity, ["spf-pass"])])
-    lessons.teach(store, CONFIG, by_id.id, spam=True)
+    teach(store, CONFIG, by_id.id, spam=True)
     hold(store, addressed("xylophone held", ZED), [ZED])
     return both, hold(store, mail.SPAM, [ZED, BOB])
 

@@ -26,7 +26,7 @@ from spamd.store.journal import Search
 from spamd.store.ledger import Selection
 from spamd.store.store import open_store
 from tests.support import mail, passing
-from tests.support.changes import undo_latest
+from tests.support.changes import teach, undo_latest
 from tests.support.console import Visitor, with_console
 from tests.support.servers import certificate
 from tests.support.site import Site
@@ -299,7 +299,7 @@ def test_an_entry_of_an_earlier_release_gives_the_preview_an_upper_bound(store):
 
 def test_the_pages_own_queries_work_on_either_database(store):
     kept, other = passing.record(store, *(passing.entry(raw, verdict="unsure") for raw in mail.hams(2)))
-    lessons.teach(store, Config(), kept.id, spam=False, user="ann@example.org")
+    teach(store, Config(), kept.id, spam=False, user="ann@example.org")
     [effect] = thresholds.effects(store, Config(), {"spam": 0.6}, "example.org", since=0)
     assert (effect.is_stricter, effect.ham, effect.unlabelled, effect.likely_spam) == (True, 1, 1, 1)
     assert ([effect.labelled_ham[0].id], [effect.likeliest_ham[0].id]) == ([kept.id], [other.id])

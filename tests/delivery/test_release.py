@@ -14,6 +14,7 @@ from spamd.errors import SpamdError
 from spamd.store.ledger import Selection
 from spamd.store.store import Store, open_store
 from tests.support import mail
+from tests.support.changes import release
 from tests.support.next_hop import HANG_UP, STALL, NextHop
 from tests.support.passing import DAY, entry, hold
 from tests.support.site import COMMAND
@@ -33,13 +34,13 @@ def sent(hop):
 def test_a_release_goes_byte_for_byte_to_whoever_the_next_hop_takes(store, hop):
     config, id = Config(deliver=hop.url), hold(store, AWKWARD, [ANN, BOB]).id
     hop.script[TO_BOB] = b"452 4.2.2 Over quota"
-    first = held.release(store, config, id.lower())
+    first = release(store, config, id.lower())
     assert [(outcome.recipient, outcome.reply) for outcome in first.refused] == [
         (BOB, "452 4.2.2 Over quota")
     ]
     assert [outcome.action for outcome in store.journal.get(id).outcomes] == ["deliver", "hold"]
     hop.script.clear()
-    held.release(store, config, id)
+    release(store, config, id)
     sender = b"MAIL FROM:<bounces@mailer.example.net>"
     assert sent(hop) == [(sender, [TO_ANN], AWKWARD), (sender, [TO_BOB], AWKWARD)]
     assert (store.held.count(), store.held.size(), store.ledger.counts()) == (0, 0, (1, 0))
@@ -47,7 +48,7 @@ def test_a_release_goes_byte_for_byte_to_whoever_the_next_hop_takes(store, hop):
     assert store.audit.outline(store.audit.head(), 9).messages == 1
     assert stats.total(stats.by_day_and_domain(store, 0)) == {"messages": 2, "spam": 2, "corrected_to_ham": 2}
     with pytest.raises(SpamdError, match="released already"):
-        held.release(store, config, id)
+        release(store, config, id)
 
 
 @pytest.mark.parametrize("stage", [b"greeting", b"MAIL", b"RCPT", b"DATA", b"dot"])
@@ -56,8 +57,8 @@ def test_it_stays_held_unless_the_next_hop_took_it(hop, stage, trouble):
     with Store(":memory:") as store:
         id = hold(store).id
         hop.script[stage] = trouble
-        release = held.release(store, Config(deliver=hop.url), id)
-        assert (release.delivered, len(release.refused)) == ([], 1)
+        failed = release(store, Config(deliver=hop.url), id)
+        assert (failed.delivered, len(failed.refused)) == ([], 1)
         assert (store.held.count(), store.ledger.counts()) == (1, (0, 0))
 
 
@@ -67,7 +68,7 @@ def test_it_stays_held_unless_the_next_hop_took_it(hop, stage, trouble):
 def test_a_machine_without_a_next_hop_does_not_swallow_a_sites_mail(tmp_path, origin):
     with Store(":memory:") as store:
         with pytest.raises(SpamdError, match="stays held: without `deliver:`"):
-            held.release(store, Config(store=str(tmp_path / "spamd.db")), hold(store, **origin).id)
+            release(store, Config(store=str(tmp_path / "spamd.db")), hold(store, **origin).id)
         assert store.held.count() == 1
 
 
@@ -83,7 +84,7 @@ def test_a_next_hop_gets_only_the_parameters_that_it_offers():
     with Store(":memory:") as store:
         message = entry(verdict="spam", action="hold")
         store.held.add(message, sender + b" SIZE=9 RET=HDRS", [to], [AWKWARD], keep=DAY, max_size=1 << 30)
-        held.release(store, Config(deliver=hop.url), message.id)
+        release(store, Config(deliver=hop.url), message.id)
     hop.stop()
     assert sent(hop) == [(sender + b" RET=HDRS", [to], AWKWARD)]
 
@@ -108,16 +109,16 @@ def test_a_claimed_copy_is_nobody_elses_but_the_other_copies_are(store, location
     config, id = Config(deliver=hop.url), hold(store, mail.SPAM, [ANN, BOB, "cy@example.net"]).id
     hop.script[b"dot", TO_ANN] = STALL
     with Store(location) as elsewhere, ThreadPoolExecutor() as threads:
-        first = threads.submit(held.release, elsewhere, config, id, to=["Ann+x@example.org"])
+        first = threads.submit(release, elsewhere, config, id, to=["Ann+x@example.org"])
         assert hop.stalled.wait(30)
         for operation in (held.release_all, held.discard_all):
             [refused] = operation(store, config, [id])
             assert "being released by somebody else" in refused.error
-        assert held.release(store, config, id, to=["example.com"]).taught
+        assert release(store, config, id, to=["example.com"]).taught
         hop.release.set()
         first.result()
     with pytest.raises(SpamdError, match=f"not held for {ANN}"):
-        held.release(store, config, id, to=[ANN])
+        release(store, config, id, to=[ANN])
     assert [each.error for each in held.discard_all(store, config, [id])] == [None]
     assert [each.recipients for each in hop.deliveries] == [[TO_BOB], [TO_ANN]]
     assert [each.reason for each in store.journal.get(id).outcomes] == ["released", "released", "discarded"]
@@ -129,11 +130,11 @@ def test_a_release_is_recorded_though_somebody_marks_the_message_while_it_is_sen
     hop.script[b"DATA"] = STALL
     with Store(location) as console, ThreadPoolExecutor() as threads:
         console.audit.seen = console.audit.head()
-        release = threads.submit(held.release, console, config, message.id)
+        sending = threads.submit(release, console, config, message.id)
         assert hop.stalled.wait(30)
         lessons.teach_all(store, config, [message], spam=True, by="max")
         hop.release.set()
-        assert release.result().taught
+        assert sending.result().taught
     assert (len(hop.deliveries), store.held.count()) == (1, 0)
     assert [change.action for change in store.audit.latest(9)] == ["release", "teach"]
 
@@ -157,6 +158,6 @@ def test_a_release_that_fails_halfway_loses_nothing_and_a_full_disk_sends_once(s
             hop.release.set()
             assert (b"was delivered, but is still listed" in process.stderr.read()) == (trouble != "killed")
         assert store.held.count() == 1
-        assert held.release(store, site.config, id).taught
+        assert release(store, site.config, id).taught
         assert (len(hop.deliveries), store.held.count()) == (1, 0)
         assert not [path for path in site.store.parent.iterdir() if "lease" in path.name]

@@ -24,13 +24,13 @@ CONFIG = Config(model=Model(slots=1 << 16))
 
 def rows_of(data, tables):
     rows = [json.loads(line) for line in gzip.decompress(data).splitlines()[1:]]
-    return sorted((row for row in rows if row[0] in tables), key=repr)
+    return sorted((row[: 1 + len(tables[row[0]].columns)] for row in rows if row[0] in tables), key=repr)
 
 
 @pytest.mark.parametrize("saved", [bytes, gzip.decompress])
 def test_a_format_1_backup_imports_whole_gunzipped_or_not(store, saved):
     restore(store, saved(FORMAT_1_BACKUP))
-    tables = {table.name for table in schema.tables_of(1)} - {"ledger"}
+    tables = {table.name: table for table in schema.tables_of(1) if table.name != "ledger"}
     assert rows_of(exported(store), tables) == rows_of(FORMAT_1_BACKUP, tables) != []
 
 

@@ -14,7 +14,7 @@ from spamd.model.lessons import LabelSource
 from spamd.store.journal import Search
 from spamd.store.ledger import Outcome
 from tests.support import mail
-from tests.support.changes import undo_latest
+from tests.support.changes import teach, undo_latest
 from tests.support.models import teachings
 from tests.support.passing import DAY, entry, record
 
@@ -86,15 +86,15 @@ def test_the_journal_is_bounded_by_age_and_size_and_the_figures_outlive_it(store
 def test_teaching_by_id_is_the_same_lesson_as_from_the_file_and_can_be_undone(store):
     passed, unread = record(store, entry(mail.SPAM), entry(packed=None))
     store.ledger.teach(teachings([(False, mail.SPAM)], "ann@example.org", LabelSource.INFERENCE))
-    teach = partial(lessons.teach, store, CONFIG, spam=True, user="sales@example.org", by="root")
-    assert (teach(passed.id.lower()), teach(passed.id)) == (Outcome.RELABELLED, Outcome.KNOWN)
+    mark = partial(teach, store, CONFIG, spam=True, user="sales@example.org")
+    assert mark(passed.id.lower()) + mark(passed.id) == [Outcome.RELABELLED, Outcome.KNOWN]
     assert store.ledger.counts() == (0, 1)
     undo_latest(store)
     assert store.ledger.counts() == (1, 0)
     assert [change.action for change in store.audit.latest(10)] == ["undo", "teach"]
     for id, words in [(unread.id, "was not read"), ("FFFF", "has no message FFFF")]:
         with pytest.raises(SpamdError, match=words):
-            teach(id)
+            mark(id)
 
 
 def campaign(copy):
@@ -110,5 +110,5 @@ def test_a_campaign_is_found_and_asked_about_once(store):
     assert [copy.entry.id for copy in near] == [copies[3].id, copies[2].id, copies[0].id]
     questions = [(question.entry.id, question.alike) for question in lessons.unsure(store, 10)]
     assert questions == [(copies[3].id, 3), (alone.id, 0)]
-    lessons.teach(store, CONFIG, copies[3].id, spam=True)
+    teach(store, CONFIG, copies[3].id, spam=True)
     assert [question.entry.id for question in lessons.unsure(store, 10)] == [alone.id]

@@ -6,7 +6,6 @@ from itertools import permutations
 
 from msgspec.structs import replace
 
-from spamd.admin import held
 from spamd.config import Config
 from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.handover import Handover, Handovers
@@ -15,6 +14,7 @@ from spamd.store.journal import NO_GROUNDS, StageRecord
 from spamd.store.store import Store
 from spamd.store.writer import JournalWriter
 from tests.support import mail
+from tests.support.changes import release
 from tests.support.passing import DAY, entry
 from tests.support.waiting import eventually
 
@@ -84,7 +84,7 @@ def test_a_copy_that_is_held_after_anothers_release_is_really_sent_and_a_retry_i
     for recipients in ([ANN], [BOB, BOB, AWAY]):
         for to in recipients:
             hold(to)
-        held.release(store, Config(deliver=hop.url), "AB")
+        release(store, Config(deliver=hop.url), "AB")
     assert [len(each.recipients) for each in hop.deliveries] == [1, 2]
     assert store.held.size() == 0
 

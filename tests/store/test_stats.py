@@ -2,12 +2,13 @@
 
 import time
 
-from spamd.admin import lessons, stats
+from spamd.admin import stats
 from spamd.config import Config
 from spamd.model.lessons import LabelSource
 from spamd.pipeline.envelope import new_id
 from spamd.store.journal import Entry, RecipientOutcome
 from tests.support import mail
+from tests.support.changes import teach
 from tests.support.models import teachings
 from tests.support.passing import DAY, entry, record
 
@@ -33,7 +34,7 @@ def test_only_corrections_against_the_verdict_are_mistakes(store):
         (regretted, True, "ann@example.org"),
         (regretted, False, "ann@example.org"),
     ]:
-        lessons.teach(store, Config(), passed.id, spam=spam, user=user)
+        teach(store, Config(), passed.id, spam=spam, user=user)
     assert stats.summed_by("domain", stats.by_day_and_domain(store, 0)) == {
         "example.com": {"messages": 2, "unsure": 1, "spam": 1, "corrected_to_spam": 1, "corrected_to_ham": 1},
         "example.org": {"messages": 4, "ham": 1, "unsure": 1, "spam": 2, "corrected_to_spam": 1},
