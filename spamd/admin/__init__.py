@@ -22,6 +22,7 @@ stats.py          counts verdicts and mistakes
 status.py         reports what has been learned
 erase.py          erases a user
 logins.py         keeps the console's passwords and API tokens
+mail_logins.py    checks a user's mail password with the IMAP server
 init.py           makes a first configuration, and the lines for other programs
 unit.py           adapts the systemd unit to a configuration, for init.py
 doctor.py         checks an installation, and follows a test spam into Junk

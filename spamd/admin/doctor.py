@@ -28,7 +28,7 @@ from spamd.admin.status import connect, daemon_conditions, not_running
 from spamd.config import Config, endpoints, load, tls, users
 from spamd.config.endpoints import Endpoint
 from spamd.config.loading import locate
-from spamd.config.settings import DOCTOR_HELO, MARKS_OWN_MAIL, Source
+from spamd.config.settings import DOCTOR_HELO, MARKS_OWN_MAIL, MailLogin, Source
 from spamd.delivery.next_hop import NextHop, NextHopError
 from spamd.errors import SpamdError
 from spamd.mailboxes.folders import Account, BusyError, Folder, FolderRole
@@ -102,6 +102,8 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
     yield from _check_console(config)
     if config.digest:
         yield from _check_digest(config)
+    if config.console and config.console.users:
+        yield _check_mail_login(config.console.users)
     yield from check_mail_server(config)
 
 
@@ -323,14 +325,24 @@ def _check_console(config: Config) -> Iterator[Finding]:
 
     try:
         tls.console_tls(config)
-        has_password = any(login.password for login in Logins(config).all().values())
+        has_password = any(each.password and not each.user for each in Logins(config).all().values())
     except SpamdError as error:
         yield Finding(FAIL, "console", str(error), "mend that, or set console: off")
         return
     if has_password:
         yield Finding(OK, "console", f"{config.console.url}/ has a login")
     else:
-        yield Finding(WARN, "console", "has no password, so nobody can log in", "spamd console-password")
+        yield Finding(WARN, "console", "has no password, so no admin can log in", "spamd console-password")
+
+
+def _check_mail_login(settings: MailLogin) -> Finding:
+    try:
+        login.check_takes_passwords(settings)
+    except SpamdError as error:
+        remedy = "start it, or mend that address; for a certificate of your own, set console.users.ca_file"
+        return Finding(FAIL, "console.users", str(error), remedy)
+    names = f"an address, or a name at {settings.domain}" if settings.domain else "their whole address"
+    return Finding(OK, "console.users", f"{settings.server} takes passwords; users log in with {names}")
 
 
 def _check_digest(config: Config) -> Iterator[Finding]:

@@ -29,15 +29,22 @@ def erase_user(
 
     If this is interrupted, running it again finishes it.
     """
+    from spamd.admin.logins import Logins  # the web framework is slow to load
+
     # The address of somebody who has left is often made an alias of a colleague, who is not to be erased.
     named, alias_target = as_written(user, config.users), canonical(user, config.users)
     users, namesakes = _names_of(store, named)
     unfinished = store.unfinished_erasures
+    logins = Logins(config)
     with store.transaction():
         counts, accounts = store.erase_users(users, lessons.SOURCE, config.users.delimiter)
+        for name in logins.of_users(users):
+            logins.remove(name)
+            counts["logins"] += 1
         if counts.total():
             store.audit.record(by, "erase", "erased a user")
             unfinished.add(1)
+            store.erasures.add(1)
         elif not unfinished.read():
             if alias_target != named:
                 raise SpamdError(

@@ -29,9 +29,12 @@ class Login(msgspec.Struct):
     password: str | None = None
     token: str | None = None  # a token is long and random, so a fast hash is enough
     domains: tuple[str, ...] = ()  # of a domain's admin; an operator has none
+    user: str = ""  # the canonical address, if it is a user's login
 
     @property
     def viewer(self) -> Viewer:
+        if self.user:
+            return Viewer.user(self.user)
         return Viewer.domain_admin(self.domains) if self.domains else Viewer.operator()
 
 
@@ -41,15 +44,20 @@ class _Record(msgspec.Struct, omit_defaults=True):
     password: str | None = None
     token: str | None = None
     domain_admin: Login | None = None
+    user: Login | None = None
 
     @classmethod
     def of(cls, login: Login) -> "_Record":
+        if login.user:
+            return cls(user=login)
         return cls(domain_admin=login) if login.domains else cls(login.password, login.token)
 
     def login(self) -> Login:
         if self.domain_admin and not self.domain_admin.domains:
             raise ValueError("a domain's admin has no domain")
-        return self.domain_admin or Login(self.password, self.token)
+        if self.user and not self.user.user:
+            raise ValueError("a user has no address")
+        return self.user or self.domain_admin or Login(self.password, self.token)
 
 
 class Logins:
@@ -82,12 +90,14 @@ class Logins:
         )
         return next(holders, None)
 
-    def set_password(self, name: str, password: str, domains: Sequence[str] = ()) -> None:
-        """`domains` replace the login's own. Without any it keeps its role, and a new one is an operator."""
+    def set_password(self, name: str, password: str, domains: Sequence[str] = (), *, user: str = "") -> None:
+        """`domains` or `user` set the login's role. Otherwise it keeps its own, or is a new operator."""
         if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
             raise SpamdError(f"a password needs {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
         with self._editing() as logins:
             login = _edited(logins, name, domains)
+            if user:
+                login.user, login.domains = user, ()
             login.password = generate_password_hash(_normalized(password), _PASSWORD_METHOD)
 
     def new_token(self, name: str, domains: Sequence[str] = ()) -> str:
@@ -102,6 +112,10 @@ class Logins:
             if logins.pop(name, None) is None:
                 raise SpamdError(f"there is no login {name}; there are: {', '.join(logins) or 'none'}")
 
+    def of_users(self, users: Sequence[str]) -> list[str]:
+        """Return the names of the logins that open these users' pages."""
+        return [name for name, login in self.all().items() if login.user and login.user in users]
+
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Login]]:
         with files.locked(self.path.with_name(f"{self.path.name}.lock")):
@@ -114,6 +128,8 @@ class Logins:
 def _edited(logins: dict[str, Login], name: str, domains: Sequence[str]) -> Login:
     login = logins.setdefault(_valid_name(name), Login())
     login.domains = Viewer.domain_admin(domains).domains or login.domains
+    if domains:
+        login.user = ""
     return login
 
 

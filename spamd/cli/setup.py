@@ -23,6 +23,7 @@ from spamd.cli.output import echo, echo_err, echo_table, store_name
 from spamd.config import Config, endpoints, load, schema, values
 from spamd.config.endpoints import Endpoint
 from spamd.config.loading import SYSTEM_FILE, locate, parse
+from spamd.config.logins import canonical_login
 from spamd.errors import ConfigError, SpamdError, StoreError
 from spamd.networks import without_list_keys
 
@@ -278,11 +279,12 @@ def _echo_findings(findings: Iterable["Finding"]) -> list["Finding"]:
 @click.command("console-password")
 @options.config_option
 @click.argument("name", default="admin")
+@click.option("--user", "is_user", is_flag=True, help="NAME is a mail address, and sees only its own page.")
 @click.option("--generate", is_flag=True, help="Make up a password, and print it.")
 @click.option("--token", is_flag=True, help="Print a new token for the JSON API instead. The last one ends.")
 @click.option("--remove", is_flag=True, help="Take away this name's password and token.")
 def console_password_command(
-    config_file: str | None, name: str, generate: bool, token: bool, remove: bool
+    config_file: str | None, name: str, is_user: bool, generate: bool, token: bool, remove: bool
 ) -> None:
     """Set the console's password for NAME, or for admin. It is asked for, or read from standard input.
 
@@ -292,6 +294,8 @@ def console_password_command(
 
     if generate + token + remove > 1:
         raise click.UsageError("choose one of --generate, --token and --remove")
+    if is_user and (token or "@" not in name.strip("@")):
+        raise click.UsageError("--user sets a password for a mail address, like ann@example.org")
     config = load(config_file)
     logins = Logins(config)
     if remove:
@@ -303,7 +307,7 @@ def console_password_command(
         _audit_login_change(config, f"made an API token for {name}")
     else:
         password = secrets.token_hex(10) if generate else _read_password(name)
-        logins.set_password(name, password)
+        logins.set_password(name, password, user=canonical_login(name, config.users) if is_user else "")
         where = config.console.url if config.console else "off; `console: on` in the configuration starts it"
         echo_table([["Console:", where], ["Name:", name], ["Password:", password if generate else "set"]])
         _audit_login_change(config, f"set the password of {name}")

@@ -19,7 +19,7 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from spamd.config import endpoints, schema, values
+from spamd.config import schema, values
 from spamd.config.dns_lists import DnsList
 from spamd.config.scalars import Unquoted
 from spamd.config.schema import KeyPath, SettingType
@@ -30,6 +30,7 @@ from spamd.config.settings import (
     Console,
     DomainThresholds,
     LoginLimits,
+    MailLogin,
     OutgoingSettings,
     Source,
     state_home,
@@ -58,7 +59,7 @@ _TYPE_NAMES = {
     "null": "nothing",
 }
 # A section may be written as the value of this key alone.
-_MAIN_KEY: dict[type, str] = {Console: "address", DnsList: "zone"}
+_MAIN_KEY: dict[type, str] = {Console: "address", DnsList: "zone", MailLogin: "imap"}
 _SCALARS: dict[type[inspect.Type], type] = {
     inspect.StrType: str,
     inspect.IntType: int,
@@ -136,7 +137,7 @@ class _Coercer:
 
     def _section(self, written: Any, expected: SettingType, section: inspect.StructType, key: KeyPath) -> Any:
         if _is_switch(written, True, _WORDS_FOR_ON) and expected.allows(inspect.NoneType):
-            written = {"address": endpoints.DEFAULT_CONSOLE} if section.cls is Console else {}
+            written = {}
         if isinstance(written, str) and section.cls in _MAIN_KEY:
             written = {_MAIN_KEY[section.cls]: written}
         if not isinstance(written, dict):

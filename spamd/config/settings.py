@@ -284,16 +284,43 @@ class Full(Section, frozen=True):
     ] = "smtp://127.0.0.1:10026"
 
 
+class MailLogin(Section, frozen=True):
+    imap: Annotated[
+        Text,
+        about(
+            "The server that checks users' mail passwords: `imaps://host`, or `imap://`, which needs "
+            "STARTTLS except on loopback. `users: ADDRESS` is short for this",
+            default="`off`",
+        ),
+    ]
+    ca_file: Annotated[FilePath | None, about("Certificates to trust", default="the system's")] = None
+    domain: Annotated[
+        DomainName | None,
+        about("The domain of those who log in without one, as `ann`", default="`none`: they cannot"),
+    ] = None
+    check_domain: Annotated[
+        bool,
+        about(
+            "Try each right password with a made-up domain too, which the server must refuse. "
+            "Turn it off only if the server never drops a login's domain"
+        ),
+    ] = True
+
+    @property
+    def server(self) -> Endpoint:
+        return endpoints.parse(self.imap, endpoints.IMAP)
+
+
 class Console(Section, frozen=True):
     address: Annotated[
         Text,
         about(
             "Where it listens, such as `http://127.0.0.1:9784`. A path becomes the prefix of every page. "
             "`console: ADDRESS` is short for this",
-            default="`off`",
+            default=f"`off`; with other keys, `{endpoints.DEFAULT_CONSOLE}`",
             restart=True,
         ),
-    ]
+    ] = endpoints.DEFAULT_CONSOLE
     certificate: Annotated[
         FilePath | None,
         about("A PEM chain, for an `https://` address", default="`tls.certificate`", restart=True),
@@ -307,6 +334,7 @@ class Console(Section, frozen=True):
             restart=True,
         ),
     ] = None
+    users: MailLogin | None = None
 
     @property
     def endpoint(self) -> Endpoint:

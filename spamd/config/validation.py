@@ -42,6 +42,7 @@ def problems(config: Config) -> Problems:
     yield from _dns(config)
     yield from _clamav(config)
     yield from _console(config)
+    yield from _mail_login(config)
     yield from _recall(config)
     yield from _digest(config)
     yield from _thresholds(config.thresholds, config, ("thresholds",))
@@ -199,6 +200,18 @@ def _console(config: Config) -> Problems:
     metrics = endpoints.parse(config.metrics, endpoints.METRICS) if config.metrics else None
     if metrics and endpoint.port and metrics.socket == endpoint.socket:
         yield ("console",), "has the same port as metrics; give each its own"
+
+
+def _mail_login(config: Config) -> Problems:
+    if not (config.console and config.console.users):
+        return
+    try:
+        server = config.console.users.server
+    except ValueError as error:
+        yield ("console", "users"), str(error)
+        return
+    if server.user or server.path:
+        yield ("console", "users"), "should name only the server, as in imaps://mail.example.org"
 
 
 def _is_web_address(text: str) -> bool:

@@ -9,7 +9,8 @@ import math
 import secrets
 import threading
 import time
-from collections import OrderedDict
+import unicodedata
+from collections import Counter, OrderedDict
 from urllib.parse import quote
 
 from flask import (
@@ -29,19 +30,26 @@ from werkzeug import Response
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
-from spamd.admin import access
+from spamd.admin import access, mail_logins
 from spamd.admin.access import Role, Viewer
 from spamd.admin.logins import Logins
-from spamd.console import current, params
+from spamd.admin.mail_logins import Account, UncheckedError
+from spamd.config.settings import MailLogin
+from spamd.console import current, formatting, params
 from spamd.console.current import LoginSession, redirect_back
+from spamd.errors import StoreError
 from spamd.text import pluralize
 
 routes = Blueprint("login", __name__)
 
 _FAILURE_EXPIRY_SECONDS = 3600
 _MAX_THROTTLED_KEYS = 10_000
+_SESSION_SECONDS = 12 * 3600
+_MAIL_SESSION_SECONDS = 3600  # short, since nothing tells when a mail password has changed
+_MAX_SESSIONS, _MAX_SESSIONS_OF_ONE = 10_000, 20
 
-_sessions: dict[str, LoginSession] = {}
+_sessions: dict[str, LoginSession] = {}  # oldest first
+_sessions_lock = threading.Lock()
 _log = logging.getLogger(__name__)
 
 
@@ -113,30 +121,41 @@ class Throttle:
 
     def __init__(self, free_tries: int, max_wait: int) -> None:
         self._free_tries, self._max_wait = free_tries, max_wait
-        self._failures: OrderedDict[str, tuple[int, float]] = OrderedDict()  # count, time of the last
+        # For each key, the failures by the name that was tried, and the time of the last.
+        self._failures: OrderedDict[str, tuple[Counter[str], float]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def attempt(self, key: str) -> int:
+    def attempt(self, key: str, name: str = "") -> int:
         """Return the seconds still to wait, or 0 if this attempt may go ahead.
 
-        It counts as a failure until `succeeded` is called, so that parallel attempts gain nothing.
+        It counts as a failure until `succeeded` or `cancel` is called, so parallel attempts gain nothing.
         """
         now = time.monotonic()
         with self._lock:
-            count, last = self._failures.get(key, (0, now))
+            counts, last = self._failures.get(key, (Counter(), now))
             if now - last > _FAILURE_EXPIRY_SECONDS:
-                count = 0
-            if (left := last + self._wait_after(count) - now) > 0:
+                counts.clear()
+            if (left := last + self._wait_after(counts.total()) - now) > 0:
                 return math.ceil(left)
-            self._failures[key] = count + 1, now
+            counts[name] += 1
+            self._failures[key] = counts, now
             self._failures.move_to_end(key)
             if len(self._failures) > _MAX_THROTTLED_KEYS:
                 self._failures.popitem(last=False)
         return 0
 
-    def succeeded(self, key: str) -> None:
+    def succeeded(self, key: str, name: str = "") -> None:
+        """Forget this name's failures only, or anybody with a login could go on guessing at others."""
         with self._lock:
-            self._failures.pop(key, None)
+            if key in self._failures:
+                del self._failures[key][0][name]
+
+    def cancel(self, key: str, name: str = "") -> None:
+        """Take back an attempt whose password was not checked."""
+        with self._lock:
+            if key in self._failures:
+                counts, _ = self._failures[key]
+                counts -= Counter([name])
 
     def _wait_after(self, failures: int) -> int:
         if failures < self._free_tries:
@@ -158,17 +177,27 @@ def page() -> str:
 @routes.post("/login")
 @access.public
 def log_in() -> ResponseReturnValue:
-    name, client = params.text("name") or "admin", request.remote_addr or "local"
-    if wait := _by_client.attempt(client) or _by_name.attempt(name):
+    typed, client = params.text("name"), request.remote_addr or "local"
+    account = _mail_account(typed) if typed else None
+    name = account.user if account else typed or "admin"
+    key = _folded(name)
+    if wait := _by_client.attempt(client, key) or _by_name.attempt(key):
         problem = f"Too many wrong passwords. Try again in {pluralize(wait, 'second')}."
         return _login_form(problem), 429, {"Retry-After": str(wait)}
-    if not Logins(current.config()).accepts(name, request.form.get("password", "")):
+    password = request.form.get("password", "")
+    try:
+        login = _mail_login(account, password) if account else _local_login(name, password)
+    except UncheckedError as error:
+        _by_client.cancel(client, key)
+        _by_name.cancel(key)
+        return _login_form(formatting.sentence(str(error))), 503
+    if login is None:
         _log.warning("console login failed", extra={"details": {"client": client}})
-        return _login_form("That name and password do not match."), 403
-    _by_client.succeeded(client)
-    _by_name.succeeded(name)
+        return _login_form(_mismatch(name)), 403
+    _by_client.succeeded(client, key)
+    _by_name.succeeded(key)
     _log.info("console login", extra={"details": {"client": client, "name": name}})
-    _start_session(name)
+    _start_session(login)
     return redirect_back()
 
 
@@ -179,36 +208,105 @@ def log_out() -> ResponseReturnValue:
     return redirect(url_for(".page"), 303)
 
 
+def _mail_settings() -> MailLogin | None:
+    console = current.config().console
+    return console.users if console else None
+
+
+def _folded(name: str) -> str:
+    """Return the same text for all spellings of a name."""
+    return mail_logins.spelled(unicodedata.normalize("NFKC", name), current.config().users)
+
+
+def _mail_account(typed: str) -> Account | None:
+    """Return the account to ask the IMAP server about. Nothing like a local login's name goes there."""
+    config, settings = current.config(), _mail_settings()
+    account = mail_logins.account_of(typed, settings, config.users) if settings else None
+    if account is None:
+        return None
+    local_names = set(map(_folded, Logins(config).all()))
+    return account if local_names.isdisjoint(map(_folded, (typed, *account))) else None
+
+
+def _mail_login(account: Account, password: str) -> LoginSession | None:
+    settings = _mail_settings()
+    if settings is None or not mail_logins.accepts(settings, account, password):
+        return None
+    try:
+        basis = _basis_of_mail_logins()
+    except StoreError as error:
+        raise UncheckedError("your page cannot be shown at the moment. Try again later") from error
+    expires = time.time() + _MAIL_SESSION_SECONDS
+    return LoginSession(account.user, basis, Viewer.user(account.user), expires, is_mail_login=True)
+
+
+def _basis_of_mail_logins() -> object:
+    """An erasure does not record whose it was, so it ends the sessions of all mail logins."""
+    return _mail_settings(), current.store().erasures.read()
+
+
+def _local_login(name: str, password: str) -> LoginSession | None:
+    logins = Logins(current.config())
+    stored = logins.all().get(name)
+    if not logins.accepts(name, password) or stored is None:
+        return None
+    return LoginSession(name, stored.password, stored.viewer, time.time() + _SESSION_SECONDS)
+
+
+def _mismatch(name: str) -> str:
+    settings = _mail_settings()
+    lacks_domain = settings and not settings.domain and "@" not in name
+    hint = " For your own mail, give your whole address." if lacks_domain else ""
+    return f"That name and password do not match.{hint}"
+
+
 def _login_form(problem: str | None = None) -> str:
-    names = [name for name, login in Logins(current.config()).all().items() if login.password]
-    name = params.text("name") or ("admin" if "admin" in names else "")
-    return render_template("login.html", problem=problem, name=name, has_logins=bool(names))
+    logins = {name: login for name, login in Logins(current.config()).all().items() if login.password}
+    has_users = bool(_mail_settings()) or any(login.user for login in logins.values())
+    name = params.text("name") or ("admin" if "admin" in logins and not has_users else "")
+    return render_template(
+        "login.html", problem=problem, name=name, has_logins=bool(logins), has_users=has_users
+    )
 
 
-def _start_session(name: str) -> None:
+def _start_session(login: LoginSession) -> None:
     _end_session()
-    for key, login in list(_sessions.items()):
-        if login.expires < time.time():
-            _sessions.pop(key, None)
     session["login"] = secrets.token_urlsafe()
-    stored = Logins(current.config()).all().get(name)
-    if stored is None:
-        abort(403, "That login has just been removed.")
-    _sessions[session["login"]] = LoginSession(name, stored.password, stored.viewer)
+    with _sessions_lock:
+        expired = [key for key, each in _sessions.items() if each.expires < time.time()]
+        own = [key for key, each in _sessions.items() if each.name == login.name]
+        for key in [*expired, *own[: 1 - _MAX_SESSIONS_OF_ONE]]:
+            _sessions.pop(key, None)
+        if len(_sessions) >= _MAX_SESSIONS:  # users do not crowd out an admin
+            del _sessions[min(_sessions, key=lambda key: _sessions[key].viewer.role is not Role.USER)]
+        _sessions[session["login"]] = login
 
 
 def _find_session() -> LoginSession | None:
-    """Return the request's session, unless it has expired or the password has changed."""
+    """Return the request's session, unless it has expired or what it rested on has changed."""
     login = _sessions.get(session.get("login", ""))
     if login is None or login.expires < time.time():
         return None
+    if _still_holds(login):
+        return login
+    _end_session()
+    return None
+
+
+def _still_holds(login: LoginSession) -> bool:
+    if login.is_mail_login:
+        try:
+            return login.basis == _basis_of_mail_logins()
+        except StoreError:  # there is nothing to see without the store, and the page says so
+            return True
     stored = Logins(current.config()).all().get(login.name)
-    if stored is None or stored.password != login.password_hash:
-        return None
+    if stored is None or stored.password != login.basis:
+        return False
     login.viewer = stored.viewer  # its domains may have changed
-    return login
+    return True
 
 
 def _end_session() -> None:
-    _sessions.pop(session.get("login", ""), None)
+    with _sessions_lock:
+        _sessions.pop(session.get("login", ""), None)
     session.clear()

@@ -20,7 +20,6 @@ from spamd.store.store import Store, open_store
 Level = Literal["done", "caution", "problem"]
 
 _RELOAD_SECONDS = 5
-_SESSION_SECONDS = 12 * 3600
 
 
 class Daemon(NamedTuple):
@@ -44,9 +43,10 @@ class LoginSession:
     """Somebody who is logged in, with the notices not yet shown."""
 
     name: str
-    password_hash: str | None  # as it was at login: a new password ends the session
+    basis: object  # what the login rested on, such as the password's hash: a change of it ends the session
     viewer: Viewer
-    expires: float = field(default_factory=lambda: time.time() + _SESSION_SECONDS)
+    expires: float
+    is_mail_login: bool = False
     notices: list[Notice] = field(default_factory=list)
 
     def take_notices(self) -> list[Notice]:

@@ -70,6 +70,7 @@ class Store:
         self.audit = Audit(database)
         self.secrets = Secrets(database)
         self.unfinished_erasures = StoredCounter(database, "unfinished erasures")
+        self.erasures = StoredCounter(database, "erasures")  # each ends the sessions of mail logins
         self.imported_over = StoredCounter(database, "imported over")  # the lineage before `spamd import`
 
     def folder_state(self, account: str, owner: str | None = None) -> FolderStates:

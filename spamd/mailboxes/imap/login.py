@@ -1,24 +1,36 @@
-"""Logs in to an IMAP account: as a source, as a master user, or through doveadm. Raises FolderError."""
+"""Logs in to an IMAP account: as a source, as a master user, through doveadm, or to check a password.
+
+Raises FolderError.
+"""
 
 import imaplib
 import os
+import re
 import socket
 import ssl
 import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from imapclient import SocketTimeout
+from imapclient.exceptions import LoginError
+
 from spamd.config import endpoints
 from spamd.config.endpoints import Endpoint
-from spamd.config.settings import Recall, Source
+from spamd.config.settings import MailLogin, Recall, Source
 from spamd.errors import FolderError
 from spamd.mailboxes.imap.connection import ImapConnection, PatchedClient, translating
 
 _TIMEOUT_SECONDS = 60
+_USUAL_TIMEOUT = SocketTimeout(_TIMEOUT_SECONDS, _TIMEOUT_SECONDS)
+# Somebody waits for a password's check. But after wrong ones, Dovecot delays its answers by up to 17 s.
+_CHECK_TIMEOUT = SocketTimeout(connect=5, read=20)
+# The response codes of RFC 5530 with which a server refuses a login without judging its password.
+_NOT_JUDGED = re.compile(r"\[(UNAVAILABLE|SERVERBUG|PRIVACYREQUIRED|INUSE|LIMIT|OVERQUOTA)\]")
 _DOVEADM_TIMEOUT_SECONDS = 300
 # TCP keep-alive detects a connection that died during IDLE, and keeps NAT mappings from expiring.
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 15, socket.TCP_KEEPCNT: 4}
@@ -49,6 +61,48 @@ def as_master(settings: Recall, user: str) -> ImapConnection:
     return connection
 
 
+def accepts_password(settings: MailLogin, name: str, password: str) -> bool:
+    """Return whether the server lets this name in. Raises FolderError if it does not say.
+
+    Neither may have a control character, and the name must need no quoting.
+    """
+    with _checking(settings) as connection, closing(connection):
+        client = connection.client
+        try:
+            if client.has_capability("AUTH=PLAIN"):
+                client.plain_login(name, password)
+            elif (name + password).isascii():
+                client.login(name, password)
+            else:
+                raise FolderError(f"{settings.server} lacks AUTH=PLAIN, which letters outside ASCII need")
+        except LoginError as error:
+            # The server's words are not passed on, since they may quote the password.
+            if isinstance(error.__context__, imaplib.IMAP4.abort):
+                raise FolderError(f"{settings.server} broke off the login") from None
+            if code := _NOT_JUDGED.search(str(error)):
+                raise FolderError(f"{settings.server} answered the login with {code[0]}") from None
+            return False
+    return True
+
+
+def check_takes_passwords(settings: MailLogin) -> None:
+    """Go as far as a login can go without a password."""
+    with _checking(settings) as connection:
+        connection.close()
+
+
+@contextmanager
+def _checking(settings: MailLogin) -> Iterator[ImapConnection]:
+    server = settings.server
+    # A certificate names the server as the world knows it, and never as localhost.
+    with _logging_in(server, settings.ca_file, _CHECK_TIMEOUT, checks_name=not server.is_local) as connection:
+        if b"PREAUTH" in connection.client.welcome.upper().split()[:2]:
+            raise FolderError(f"{server} lets anybody in without a password")
+        if connection.has("LOGINDISABLED") and not connection.has("AUTH=PLAIN"):
+            raise FolderError(f"{server} takes no passwords on this connection; use imaps://")
+        yield connection
+
+
 def through_doveadm(command: Sequence[str], user: str) -> ImapConnection:
     """Run `doveadm exec imap`, which speaks IMAP on its standard streams, already logged in as `user`."""
     with tempfile.TemporaryFile() as log:
@@ -76,17 +130,22 @@ def _server_of(source: Source) -> Endpoint:
 
 
 def _name(server: Endpoint) -> str:
-    return f"{server.protocol}://{server.user}@{server.host}"
+    return f"{server.protocol}://{server.user}@{server.host}" if server.user else str(server)
 
 
 @contextmanager
-def _logging_in(server: Endpoint, ca_file: str | None) -> Iterator[ImapConnection]:
+def _logging_in(
+    server: Endpoint,
+    ca_file: str | None,
+    timeout: SocketTimeout = _USUAL_TIMEOUT,
+    *,
+    checks_name: bool = True,
+) -> Iterator[ImapConnection]:
     with translating(_name(server)):
         tls = ssl.create_default_context(cafile=ca_file)
+        tls.check_hostname = checks_name
         is_encrypted = server.protocol == "imaps"
-        client = PatchedClient(
-            server.host, server.port, ssl=is_encrypted, ssl_context=tls, timeout=_TIMEOUT_SECONDS
-        )
+        client = PatchedClient(server.host, server.port, ssl=is_encrypted, ssl_context=tls, timeout=timeout)
         connection = ImapConnection(client, _name(server))
         try:
             _keep_alive(client.socket())
