@@ -30,11 +30,11 @@ _COLUMNS = 72
 _JOINERS = "\u200c\u200d"  # invisible, but Persian, Indic scripts and emoji need them
 _LINK_PUNCTUATION = re.compile(
     r"""  \b\d++ (?: [.:]\d++ ){1,2} (?! [\w.:]*[^\W\d] | [.:]\d )  # a price, a date or a time stays as it is
-        | (?P<mark> (?<= [^\s.] ) \. (?= [^\s.] ) | [。．｡] (?= [a-z0-9] ) | : (?= \S ) | \\ (?= \\ ) )
-        | (?P<at> (?<= \S ) [@＠] (?= \S ) )""",
+        | (?P<mark> (?<= [^\s.] ) \. (?= [^\s.] ) | [。．｡] (?= [a-z0-9] ) | : (?= \S ) | \\ (?= \\ )
+                  | (?<= \S ) [@＠] (?= \S ) )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_DEFANGED_MARK = re.compile(r"(\[(?:at|[.:])\])")
+_DEFANGED_MARK = re.compile(r"(\[[.:@]\])")
 
 
 class Item(NamedTuple):
@@ -53,6 +53,8 @@ class Item(NamedTuple):
     def of(cls, entry: Entry, why: str, bar: str | None, link: str | None) -> "Item":
         address = entry.author_address or entry.sender or ""
         name = parse_addresses(entry.author).first.name
+        if len(address) > _ADDRESS_CHARS:  # its end says whose it is
+            address = "…" + address[1 - _ADDRESS_CHARS :]
         return cls(
             entry.id,
             defanged(name if name != address else "", _NAME_CHARS),
@@ -82,10 +84,7 @@ class Contents(NamedTuple):
     def opening(self) -> str:
         if len(self.items) == 1:
             return "It was kept out of your inbox. If you do not want it, there is nothing to do."
-        return (
-            "They were kept out of your inbox. The one that you are likeliest to want comes first. "
-            "If you want none of them, there is nothing to do."
-        )
+        return "The likeliest to be good mail comes first. If you want none of them, there is nothing to do."
 
     @property
     def and_more(self) -> str:
@@ -94,8 +93,8 @@ class Contents(NamedTuple):
     @property
     def closing(self) -> list[str]:
         has_links = any(item.link for item in self.items)
-        subject = "It is" if len(self.items) == 1 else "These messages are"
-        times = f"{subject} kept at least until {day(self.first_deletion)}."
+        subject = "It" if len(self.items) == 1 else "The first of these"
+        times = f"{subject} will be deleted on {day(self.first_deletion)}."
         if has_links:
             times += (
                 f" The links work until {day(self.links_expire)}. Whoever has them can deliver"
@@ -125,8 +124,6 @@ def _is_harmless(character: str) -> bool:
 
 
 def _bracketed(found: re.Match[str]) -> str:
-    if found["at"]:
-        return "[at]"
     return f"[{found['mark']}]" if found["mark"] else found[0]
 
 

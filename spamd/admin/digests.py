@@ -31,7 +31,7 @@ from spamd.store.journal import Entry
 from spamd.store.store import Store
 from spamd.text import pluralize
 
-MOST_LISTED = 40
+MOST_LISTED = 30  # so that a digest stays under 400 kB whatever the subjects are, and is still recognised
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 3600  # the pause between attempts doubles
 # It has no quotes or spaces, and none of the marks with which a local part names another host: % ! @
@@ -165,7 +165,7 @@ def contents(config: Config, digest: Digest, signer: Signer | None) -> Contents:
         more=len(digest.ids) - len(items),
         first_deletion=min(message.expires for message in digest.listed),
         links_expire=expires,
-        own_page=f"{console.url}/" if console and getattr(console, "users", None) else None,
+        own_page=f"{console.url}/" if console and console.users else None,
     )
 
 

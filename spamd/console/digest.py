@@ -60,4 +60,6 @@ def _page(state: str, link: Link | None = None, status: int = 200) -> tuple[str,
             "bar": access.bar_to_release(link.viewer, entry),
         }
     helper = config.digest.sender if config.digest else "your postmaster"
-    return render_template("digest_link.html", state=state, mail=mail, helper=helper), status
+    may_log_in = bool(config.console and config.console.users)
+    page = render_template("digest_link.html", state=state, mail=mail, helper=helper, may_log_in=may_log_in)
+    return page, status

@@ -34,9 +34,9 @@ OPTIONS: dict[str, Any] = {
     "finalize": _finalize,
     "undefined": jinja2.StrictUndefined,
 }
+_ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader([TEMPLATES, STATIC]), **OPTIONS)
 
 
 def render(template: str, **values: object) -> str:
     """Render a self-contained page outside Flask. Its template may include the style sheets in static/."""
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader([TEMPLATES, STATIC]), **OPTIONS)
-    return environment.get_template(template).render(values)
+    return _ENVIRONMENT.get_template(template).render(values)

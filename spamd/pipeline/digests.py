@@ -34,8 +34,8 @@ class OwnDigests:
         self._config = config
         self._thread = ThreadPoolExecutor(1, "digests")  # its own, since anybody can cause a lookup
 
-    async def is_digest(self, request: ScanRequest, head: bytes) -> bool:
-        if _NAME not in head or request.size > _MAX_BYTES:
+    async def is_digest(self, request: ScanRequest, header: bytes) -> bool:
+        if _NAME not in header or request.size > _MAX_BYTES:
             return False
         lookup = asyncio.wrap_future(self._thread.submit(self._verify, request))
         try:
@@ -59,6 +59,10 @@ class OwnDigests:
             return True
         users = self._config.users
         addressees = {canonical(each.address, users) for each in mailboxes(message, b"to")}
+        if not envelope.via.startswith(
+            "LMTP"
+        ):  # no alias was followed yet, so any ORCPT is the sender's word
+            return all(canonical(recipient, users) in addressees for recipient in envelope.recipients)
         originals = original_recipients(self._config, envelope, recorded_recipient(message.fields))
         return all(
             not addressees.isdisjoint({canonical(recipient, users), canonical(original or "", users)})

@@ -18,6 +18,7 @@ from spamd import health
 from spamd.config import Config, users
 from spamd.evidence.signs import VIRUS
 from spamd.explanation.reasons import VirusScan
+from spamd.mail.message import HEADER_END
 from spamd.metrics import Counters
 from spamd.model_state import ModelState
 from spamd.pipeline import rule_facts
@@ -179,10 +180,10 @@ class Pipeline:
         """Pass what spamd has sent itself, and journal nothing: a release has its entry already."""
         if not request.wants_metadata:  # it is not passing: somebody asks about a file
             return None
-        envelope, head = request.envelope, request.head()
-        if id := await self._releases.held_id(envelope, head):
+        envelope, header = request.envelope, HEADER_END.split(request.head(), 1)[0]
+        if id := await self._releases.held_id(envelope, header):
             envelope, decision = dataclasses.replace(envelope, id=id), RELEASED
-        elif await self._digests.is_digest(request, head):
+        elif await self._digests.is_digest(request, header):
             decision = DIGEST
         else:
             return None

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from spamd.config import Config
 from spamd.errors import StoreError
 from spamd.mail import trace
-from spamd.mail.message import HEADER_END, parse
+from spamd.mail.message import parse
 from spamd.pipeline.envelope import Envelope
 from spamd.store.store import open_store
 
@@ -35,10 +35,10 @@ class Releases:
         self._config = config
         self._thread = ThreadPoolExecutor(1, "releases")  # its own, since anybody can cause a lookup
 
-    async def held_id(self, envelope: Envelope, head: bytes) -> str | None:
+    async def held_id(self, envelope: Envelope, header: bytes) -> str | None:
         """Return the id under which this message was held, if it is a release."""
-        found = _HEADER.search(head)
-        if found is None or HEADER_END.search(head, 0, found.start()):
+        found = _HEADER.search(header)
+        if found is None:
             return None
         id, token = found[1].decode(), found[2].decode()
         if envelope.may_refuse:  # its sender is still waiting, so it has been in no queue of ours
@@ -46,7 +46,7 @@ class Releases:
         elif envelope.queue_id:
             queue_ids = {envelope.queue_id.lower()}
         else:
-            queue_ids = trace.latest_queue_ids(parse(head[: found.start()]).fields)
+            queue_ids = trace.latest_queue_ids(parse(header[: found.start()]).fields)
         lookup = asyncio.wrap_future(self._thread.submit(self._is_release, id, token, queue_ids))
         try:
             return id if await asyncio.wait_for(lookup, _LOOKUP_SECONDS) else None

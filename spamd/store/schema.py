@@ -480,6 +480,7 @@ MIGRATIONS = (
             "journal_by_login": "journal (login, seq) WHERE login IS NOT NULL",
             "unread_by_stage": "unread (stage, time)",
             "handled_by_time": "handled (time)",
+            "held_recipients_by_owner": "held_recipients (owner)",
             "audit_steps_by_target": "audit_steps (target, change)",
             "journal_outcomes_by_original": (
                 "journal_outcomes (original_recipient, entry) WHERE original_recipient IS NOT NULL"

@@ -72,7 +72,7 @@ def test_each_user_hears_once_of_each_message_and_once_in_a_period(store, hop, l
     ]
     assert b"bob" not in hop.deliveries[0].data
     hold(store, subject="From a machine whose clock is behind", age=DAY)
-    held.release(store, config, hold(store, to=[BOB]).id)
+    list(held.discard_all(store, config, [hold(store, to=[BOB]).id]))
     assert send_due(store, config) == []
     later(DAY)
     assert [result.user for result in send_due(store, config)] == [ANN]
@@ -108,7 +108,7 @@ def test_text_from_held_mail_stays_text(memory, hop):
     text, page = part(hop.last), part(hop.last, "html")
     quoted = re.findall(r"(?m)^(?:From|Subject): +(.*)", text)
     assert quoted == [
-        "<b>d[at]e[.]example</b> (f[at]g[.]example)",
+        "<b>d[@]e[.]example</b> (f[@]g[.]example)",
         "<img src=x> https[:]//a[.]example Deliver: www[.]b[.]example gnp[.]exe c[.]example 192[.]0.2.1",
     ]
     assert quoted[1] in html.unescape(re.sub(r"<[^>]*>", "", page))
@@ -180,6 +180,17 @@ def test_a_digest_that_is_overtaken_is_abandoned(store, location, hop, meanwhile
     assert len(contents(store)["digests"]) == len(hop.deliveries) == (meanwhile == "sent")
 
 
+def test_a_digest_that_may_be_arriving_is_not_sent_again(store, location, hop):
+    hold(store)
+    hop.script[b"dot"] = STALL
+    with Store(location) as elsewhere, ThreadPoolExecutor() as threads:
+        threads.submit(send_due, elsewhere, configured(hop))
+        assert hop.stalled.wait(30)
+        meanwhile = send_due(store, configured(hop))
+        hop.release.set()
+    assert (meanwhile, len(hop.deliveries)) == ([], 1)
+
+
 def test_a_stranger_gets_no_digest(memory, hop):
     config = configured(hop, users=Users(aliases={"a@old.example": "zoe@outside.example"}))
     for stranger in ("zoe@outside.example", "bo%far.example@example.org", '"a> b"@example.org'):
@@ -205,6 +216,11 @@ def test_a_link_is_for_one_user_and_message_until_it_expires_or_they_are_erased(
     assert [digest_links.resolve(store, token).viewer.address for token in (anns, bobs)] == [ANN, BOB]
     id, expires, signature = anns.split("-")
     assert id == both
+    assert digest_links.deliver(store, configured(hop), digest_links.resolve(store, bobs)) == "delivered"
+    assert [digest_links.resolve(store, token).fate for token in (anns, bobs)] == [
+        "held",
+        "delivered_earlier",
+    ]
     store.erase_users([BOB], "id ", "+")
     for forged in (f"{other}-{expires}-{signature}", f"{id}-f{expires}-{signature}", anns[:-1], "é", bobs):
         with pytest.raises(LinkError, match="not valid"):
