@@ -9,7 +9,11 @@ run: .venv/installed
 	$(BIN)/spamd train $(TRIAL) --ham corpora/sample-ham.mbox --spam corpora/sample-spam.mbox
 	$(BIN)/python -m corpora.traffic config/trial.yaml
 	@echo
+	@echo "As the operator:"
 	@$(BIN)/spamd console-password $(TRIAL) --generate
+	@echo
+	@echo "As a user, who sees only their own mail:"
+	@$(BIN)/spamd console-password $(TRIAL) office@school.example --user --generate
 	@echo
 	@echo "Send it a message from another terminal, then look in state/Maildir/.Junk/new:"
 	@echo "  $(PYTHON) -c \"import smtplib; smtplib.SMTP('127.0.0.1', 10025).sendmail('a@example.net', 'b@example.org', 'Subject: You won\\\\n\\\\nClaim your cash prize now, no risk.')\""

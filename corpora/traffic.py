@@ -29,7 +29,7 @@ DAY = 24 * 3600
 DAYS, MESSAGES = 14, 900
 MISSES_CORRECTED = 0.3  # good mail in Junk always is
 USERS = ["ann@example.org", "bob@example.org", "carol@example.org", "dev@example.com", "eve@example.com"]
-STRICT_USER = "office@school.example"
+TRIAL_USER = "office@school.example"  # `make run` gives them a login, and their domain holds mail
 BY = "the sample"
 
 # Topics as in synthetic.py, of kinds that the sample's model has not met. They bring doubts and mistakes.
@@ -120,7 +120,7 @@ def message(rng, topic, recipients, moment):
 
 
 def request_for(rng, topic, moment):
-    recipients = [STRICT_USER] if rng.random() < 0.04 else rng.sample(USERS, rng.choice([1, 1, 1, 1, 2]))
+    recipients = [TRIAL_USER] if rng.random() < 0.12 else rng.sample(USERS, rng.choice([1, 1, 1, 1, 2]))
     written = message(rng, topic, recipients, moment)
     _, sender = parseaddr(written["From"])
     client = f"192.0.2.{rng.randrange(1, 255)}"

@@ -13,6 +13,7 @@ held.py           lists, releases and discards held mail
 digests.py        tells users of their held mail; digest_message.py writes that, digest_links.py has its links
 recall.py         moves delivered mail into Junk, and back
 self_service.py   what a user sees of their own mail, and does with it
+strictness.py     previews and saves a user's own setting
 rules.py          adds and removes allow and block rules
 rule_preview.py   which of the journal's messages a rule would have matched
 rule_warnings.py  says where a rule or a mark will not have its effect

@@ -251,10 +251,10 @@ def thresholds_in(config: Config, strictness: dict[str, Strictness]) -> Threshol
     book = RuleBook(strictness=strictness)
 
     @cache
-    def of(address: str, is_overridden: bool) -> Thresholds:
+    def of(address: str, has_override: bool) -> Thresholds:
         recipient = recipient_at(address, config.users)
         thresholds = thresholds_of(config, recipient)
-        return thresholds if is_overridden else book.strictness_of(recipient).applied_to(thresholds)
+        return thresholds if has_override else book.strictness_of(recipient).applied_to(thresholds)
 
     return of
 
@@ -269,7 +269,7 @@ def _with_other_verdict(
 
     by_id = defaultdict(list)
     for each in candidates:
-        if not _is_overridden(each):
+        if not is_overridden(each):
             by_id[each.id].append(each)
     # A shared copy gets the mildest verdict. The entry is needed only where its recipients would differ.
     mixed = [
@@ -304,7 +304,7 @@ def _entries(store: Store, ids: Sequence[str]) -> Iterator[Entry]:
 def replayed_action(entry: Entry, thresholds: ThresholdsOf) -> Action:
     """Return the action that these thresholds would have given the whole message."""
     return mildest(
-        action_for(_grounds(entry, outcome), thresholds(outcome.recipient, _is_overridden(outcome)))
+        action_for(_grounds(entry, outcome), thresholds(outcome.recipient, is_overridden(outcome)))
         for outcome in entry.outcomes
     )
 
@@ -314,7 +314,7 @@ def _grounds(entry: Entry, outcome: RecipientOutcome) -> Grounds:
     if recorded := entry.grounds_of(outcome):
         return Grounds(recorded.hold, recorded.reject, Action(recorded.by_rule))
     probability = outcome.model_probability or outcome.probability
-    if not probability or (_is_overridden(outcome) and outcome.verdict == "ham"):
+    if not probability or (is_overridden(outcome) and outcome.verdict == "ham"):
         return Grounds()
     log_odds = math.inf if probability == 1 or outcome.reason == GTUBE.name else logit(probability)
     may_hold = entry.via not in _NEVER_HELD
@@ -324,7 +324,7 @@ def _grounds(entry: Entry, outcome: RecipientOutcome) -> Grounds:
     return Grounds(log_odds if may_hold else -math.inf, log_odds if may_refuse else -math.inf)
 
 
-def _is_overridden(delivery: Scored | RecipientOutcome) -> bool:
+def is_overridden(delivery: Scored | RecipientOutcome) -> bool:
     return delivery.reason not in (None, held.RELEASED, held.DISCARDED)
 
 

@@ -129,6 +129,10 @@ class Audit:
         )
         return {target: role for target, role in self._database.rows_in(query, set(targets))}
 
+    def count_concerning(self, user: str, since: float) -> int:
+        query = "SELECT count(*) FROM audit WHERE owner = ? AND time >= ?"
+        return int(self._database.value(query, storable(user), since))
+
     def touching(self, targets: Iterable[str], after: int, owners: Owners | None = None) -> list[Change]:
         """Return the changes of these targets since the change `after`, newest first.
 
