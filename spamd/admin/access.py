@@ -241,7 +241,12 @@ def bar_to_release(viewer: Viewer, entry: Entry) -> str | None:
     return None
 
 
-# Rules, changes and errors
+# Settings, changes and errors
+
+
+def require_domain(viewer: Viewer, domain: str | None) -> None:
+    if not viewer.administers(domain):
+        raise NotFoundError(f"your domains are {', '.join(viewer.domains)}")
 
 
 def owns_rule(viewer: Viewer, rule: StoredRule) -> bool:

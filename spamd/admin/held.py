@@ -116,7 +116,7 @@ def _recorder(
     def describe(count: int) -> str:
         return f"{done} {pluralize(count, 'held message')}{' for ' * bool(to)}{', '.join(to)}"
 
-    chosen = expand_users(config, to)
+    chosen = expand_users(config, to, viewer)
     messages = filter(None, (store.held.get(normalize_id(id), chosen, viewer.owners) for id in ids))
     users = {outcome.user for message in messages for outcome in message.entry.outcomes}
     return Recorder(store, by, action, describe, users, viewer)
@@ -233,7 +233,7 @@ def _discard(
 
 def _unclaimed(store: Store, config: Config, id: str, to: Sequence[str], viewer: Viewer) -> HeldMessage:
     """Return the message with the chosen recipients. Raise unless it is ours to release or discard."""
-    message = store.held.get(id, expand_users(config, to), viewer.owners)
+    message = store.held.get(id, expand_users(config, to, viewer), viewer.owners)
     if message is None:
         if store.held.get(id, owners=viewer.owners):
             raise SpamdError(f"message {id} is not held for {' or '.join(to)}")

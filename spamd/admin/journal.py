@@ -9,7 +9,8 @@ from email.utils import parseaddr
 from functools import cache
 from typing import Any, NamedTuple
 
-from spamd.admin.access import normalize_id
+from spamd.admin import access
+from spamd.admin.access import OPERATOR, Viewer, normalize_id
 from spamd.config import Config
 from spamd.config.logins import canonical_login
 from spamd.config.users import as_written, canonical
@@ -35,18 +36,27 @@ _TIME_SLICES = 24
 _FIRST_COLUMNS = ("id", "time", "from", "to", "subject")
 
 
-def search(store: Store, config: Config, query: Search, limit: int, before: int | None = None) -> Page:
-    """Return one page of matches, newest first. `before` is the previous page's `next`.
+def search(
+    store: Store,
+    config: Config,
+    query: Search,
+    limit: int,
+    before: int | None = None,
+    viewer: Viewer = OPERATOR,
+) -> Page:
+    """Return one page of the viewer's matches, newest first. `before` is the previous page's `next`.
 
     Addresses and ids may be given as people type them.
     """
     normal = query._replace(
-        to=expand_users(config, query.to),
+        to=expand_users(config, query.to, viewer),
+        owners=viewer.owners or query.owners,
         sender=query.sender and _bare_address(query.sender),
         id=query.id and normalize_id(query.id),
         login=query.login and canonical_login(query.login, config.users),
     )
-    return store.journal.search(normal, limit, before)
+    entries, following = store.journal.search(normal, limit, before)
+    return Page(access.parts_of(viewer, entries), following)
 
 
 def search_all(store: Store, config: Config, query: Search) -> Iterator[Entry]:
@@ -66,6 +76,7 @@ def search_with_deadline(
     limit: int,
     before: int | None,
     seconds: float = _SEARCH_SECONDS,
+    viewer: Viewer = OPERATOR,
 ) -> Page:
     """Return the matches that can be found in about `seconds`.
 
@@ -73,7 +84,7 @@ def search_with_deadline(
     empty, and still have a `next`.
     """
     if query.id or query.mail_id or query.login or any(map(is_address, [*query.to, query.sender or ""])):
-        return search(store, config, query, limit, before)
+        return search(store, config, query, limit, before, viewer)
     deadline, now = time.monotonic() + seconds, time.time()
     oldest = max(store.journal.oldest() or now, query.since or 0)
     slice_start = min(now, before / MICROSECONDS if before else now, query.until or now)
@@ -83,7 +94,7 @@ def search_with_deadline(
         slice_start -= slice_seconds
         is_last = slice_start <= oldest
         in_slice = query if is_last else query._replace(since=slice_start)
-        found = search(store, config, in_slice, limit - len(entries), before)
+        found = search(store, config, in_slice, limit - len(entries), before, viewer)
         entries += found.entries
         if found.next or is_last:
             return Page(entries, found.next)
@@ -92,10 +103,17 @@ def search_with_deadline(
             return Page(entries, before)
 
 
-def expand_users(config: Config, names: Sequence[str]) -> list[str]:
+def expand_users(config: Config, names: Sequence[str], viewer: Viewer = OPERATOR) -> list[str]:
     """Return each name as typed and as its canonical user, so that an alias finds all that user's mail."""
     typed = list(map(_bare_address, names))
-    return typed + [spell(name, config.users) for name in typed for spell in (as_written, canonical)]
+    written = [as_written(name, config.users) for name in typed]
+    # Where another domain's alias leads is not the viewer's to find out.
+    followed = [
+        canonical(name, config.users)
+        for name, plain in zip(typed, written, strict=True)
+        if viewer.owns(plain)
+    ]
+    return typed + written + followed
 
 
 def _bare_address(typed: str) -> str:
@@ -136,7 +154,8 @@ def _outcomes_for(config: Config, entry: Entry, user: str) -> list[RecipientOutc
 def explain_entry(entry: Entry, outcome: RecipientOutcome) -> Explanation:
     """Explain a verdict from the reasons stored at delivery.
 
-    If a shared copy carried another recipient's verdict, that verdict is the one explained.
+    If a shared copy carried another recipient's verdict, that verdict is the one explained, unless that
+    recipient is not in this part of the entry.
     """
     reasons, start = entry.reasons_for(outcome)
     if reasons is None or outcome.verdict == UNJUDGED.label:
@@ -147,7 +166,10 @@ def explain_entry(entry: Entry, outcome: RecipientOutcome) -> Explanation:
         (each.position - start for each in same_copy if each.recipient == outcome.verdict_of), None
     )
     extract = unpack(entry.packed) if entry.packed else None
-    return explain_reasons(reasons, extract, outcome.position - start, verdict_of=verdict_of)
+    is_shared = outcome.verdict_of is not None
+    return explain_reasons(
+        reasons, extract, outcome.position - start, verdict_of=verdict_of, is_shared=is_shared
+    )
 
 
 def _is_by_rule_alone(outcome: RecipientOutcome) -> bool:
@@ -162,14 +184,19 @@ class NearCopy(NamedTuple):
 
 
 def near_copies(
-    store: Store, entry: Entry, *, limit: int | None = None, depth: int | None = None
+    store: Store,
+    entry: Entry,
+    *,
+    limit: int | None = None,
+    depth: int | None = None,
+    viewer: Viewer = OPERATOR,
 ) -> list[NearCopy]:
-    """Return an entry's near copies, newest first. `depth` limits the search to so many recent entries."""
+    """Return an entry's near copies in the viewer's mail, newest first, among the latest `depth` entries."""
     if entry.minhash is None:
         return []
     similarities: dict[str, float] = {}
     compared = 0
-    for ids, others in store.journal.minhashes():
+    for ids, others in store.journal.minhashes(viewer.owners):
         shares = minhash.similarity(entry.minhash, others)
         similarities.update(
             (ids[index], float(shares[index])) for index in (shares >= NEAR_COPY_SIMILARITY).nonzero()[0]
@@ -180,7 +207,7 @@ def near_copies(
             break
     return [
         NearCopy(found, similarities[found.id])
-        for found in store.journal.with_ids(list(similarities)[:limit])
+        for found in access.parts_of(viewer, store.journal.with_ids(list(similarities)[:limit]))
     ]
 
 

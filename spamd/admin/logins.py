@@ -16,11 +16,13 @@ from werkzeug.security import check_password_hash, generate_password_hash
 from spamd.admin.access import Viewer
 from spamd.config import Config
 from spamd.errors import SpamdError
+from spamd.networks import ascii_domain
 from spamd.store import files
 
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 8, 1024
 
 _NAME = re.compile(r"[\w.@+-]{1,64}")
+_DOMAIN = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})+")
 _PASSWORD_METHOD = "scrypt:32768:8:3"
 _DUMMY_HASH = f"{_PASSWORD_METHOD}$salt$"  # makes an unknown name as slow to refuse as a wrong password
 
@@ -36,6 +38,12 @@ class Login(msgspec.Struct):
         if self.user:
             return Viewer.user(self.user)
         return Viewer.domain_admin(self.domains) if self.domains else Viewer.operator()
+
+    @property
+    def role_in_words(self) -> str:
+        if self.user:
+            return f"user {self.user}"
+        return f"admin of {', '.join(self.domains)}" if self.domains else "operator"
 
 
 class _Record(msgspec.Struct, omit_defaults=True):
@@ -127,10 +135,17 @@ class Logins:
 
 def _edited(logins: dict[str, Login], name: str, domains: Sequence[str]) -> Login:
     login = logins.setdefault(_valid_name(name), Login())
-    login.domains = Viewer.domain_admin(domains).domains or login.domains
+    login.domains = Viewer.domain_admin(map(_valid_domain, domains)).domains or login.domains
     if domains:
         login.user = ""
     return login
+
+
+def _valid_domain(typed: str) -> str:
+    domain = ascii_domain(typed.strip().removeprefix("@"))
+    if not _DOMAIN.fullmatch(domain):
+        raise SpamdError(f"{typed!r} is not a domain, like example.org; name each one, and each subdomain")
+    return domain
 
 
 def _valid_name(name: str) -> str:

@@ -12,7 +12,7 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
 from spamd.admin import changes
-from spamd.admin.access import get_entry, normalize_id
+from spamd.admin.access import OPERATOR, Role, Viewer, get_entry, normalize_id
 from spamd.admin.changes import Inverse, Step, Undoing
 from spamd.admin.journal import NearCopy, near_copies
 from spamd.config import Config
@@ -26,6 +26,7 @@ from spamd.text import pluralize
 
 SKIPPED = "skipped as asked"
 
+_BY_THE_OPERATOR = "only the operator can put it back"
 _NEVER_DELIVERED = {"reject": "it was refused", "defer": "it was deferred"}
 _AUTHENTICATED_SIGNS = frozenset({"dmarc-pass", "author-signed"})
 _ESTABLISHED_SECONDS = 7 * 24 * 3600  # longer than a campaign keeps one domain
@@ -71,16 +72,18 @@ class RecallResult(NamedTuple):
     detail: str  # for the postmaster to read
 
 
-def plan(store: Store, config: Config, id: str, skip: Collection[str] = ()) -> list[Target]:
-    """Return the reported message's targets, then its near copies', newest first. `skip` spares ids."""
-    reported = get_entry(store, config, id)
-    copies = [NearCopy(reported, 1.0), *near_copies(store, reported)]
+def plan(
+    store: Store, config: Config, id: str, skip: Collection[str] = (), viewer: Viewer = OPERATOR
+) -> list[Target]:
+    """Return the viewer's copies of the message, then of its near copies, newest first. `skip` spares ids."""
+    reported = get_entry(store, config, id, viewer)
+    copies = [NearCopy(reported, 1.0), *near_copies(store, reported, viewer=viewer)]
     skipped = set(map(normalize_id, skip))
     if unknown := skipped - {copy.entry.id for copy in copies}:
         raise SpamdError(f"{min(unknown)} is not among the near copies of {reported.id}")
     targets = []
     for entry, similarity in copies:
-        genuine = _why_genuine(store, entry, reported)
+        genuine = _why_genuine(store, entry, reported, viewer)
         for each in entry.outcomes:
             spared = SKIPPED if entry.id in skipped else _NEVER_DELIVERED.get(each.action, genuine)
             if (
@@ -95,17 +98,23 @@ def plan(store: Store, config: Config, id: str, skip: Collection[str] = ()) -> l
 
 
 def recall(
-    store: Store, config: Config, id: str, targets: Sequence[Target], by: str = ""
+    store: Store, config: Config, id: str, targets: Sequence[Target], by: str = "", viewer: Viewer = OPERATOR
 ) -> list[RecallResult]:
     """Move the targets that are still in their inboxes to Junk. Return a result for each, in order."""
-    return _change(store, config, id, targets, by, to_junk=True)
+    return _change(store, config, id, targets, by, viewer, to_junk=True)
 
 
 def put_back(
-    store: Store, config: Config, id: str, targets: Sequence[Target], by: str = ""
+    store: Store, config: Config, id: str, targets: Sequence[Target], by: str = "", viewer: Viewer = OPERATOR
 ) -> list[RecallResult]:
     """Move recalled targets that are still in Junk to their inboxes. Return a result for each, in order."""
-    return _change(store, config, id, targets, by, to_junk=False)
+    if not viewer.is_operator:
+        roles = store.audit.last_roles(target.key for target in targets)
+        targets = [
+            each if roles.get(each.key) == Role.DOMAIN_ADMIN else each._replace(spared=_BY_THE_OPERATOR)
+            for each in targets
+        ]
+    return _change(store, config, id, targets, by, viewer, to_junk=False)
 
 
 def recalled(store: Store, targets: Sequence[Target], by_recall_of: str | None = None) -> list[Target]:
@@ -195,7 +204,7 @@ class MoveCopy(Inverse):
         first = steps[0].inverse  # one change moves all its copies the same way
         targets = [Target(step.inverse._entry(step.entry), step.user, step.user) for step in steps]
         results = move(undoing.store, undoing.config, targets, to_junk=first.to_junk)
-        troubles = describe_troubles(results)
+        troubles = describe_troubles(results, undoing.viewer)
         if first.is_required and any(result.status == RecallStatus.UNREACHED for result in results):
             moved = sum(result.status == RecallStatus.MOVED for result in results)
             raise SpamdError(f"that is not undone: {moved} of {len(results)} moved; {'; '.join(troubles)}")
@@ -205,11 +214,13 @@ class MoveCopy(Inverse):
         return Entry(id, self.time, "", message_id=self.message_id, size=self.size, identity=self.identity)
 
 
-def describe_troubles(results: Sequence[RecallResult]) -> list[str]:
+def describe_troubles(results: Sequence[RecallResult], viewer: Viewer = OPERATOR) -> list[str]:
     """Return a clause for each of the first few reasons why a copy that was to move did not."""
     recipients: dict[str, list[str]] = defaultdict(list)
     for target, status, detail in sorted(results, key=lambda each: each.status != RecallStatus.UNREACHED):
-        if status in (RecallStatus.UNREACHED, RecallStatus.ABSENT):
+        if status == RecallStatus.UNREACHED and not viewer.is_operator:  # the detail names servers and files
+            recipients["the mailbox could not be reached"].append(target.recipient)
+        elif status in (RecallStatus.UNREACHED, RecallStatus.ABSENT) or detail == _BY_THE_OPERATOR:
             recipients[detail].append(target.recipient)
     clauses = [
         f"not moved for {_first_few(sorted(set(names)))}: {detail}" for detail, names in recipients.items()
@@ -229,7 +240,7 @@ def _cause(id: str) -> str:
     return f"recall {normalize_id(id)}"
 
 
-def _why_genuine(store: Store, entry: Entry, reported: Entry) -> str | None:
+def _why_genuine(store: Store, entry: Entry, reported: Entry, viewer: Viewer) -> str | None:
     """Return why this near copy is probably the genuine mail that the phish imitates, or None."""
     if not _is_authenticated(entry):
         return None
@@ -237,7 +248,12 @@ def _why_genuine(store: Store, entry: Entry, reported: Entry) -> str | None:
         if _is_authenticated(reported):
             return None
         return "its sender is proven, and that of the reported message is not"
-    long_ago = Search(sender=entry.author_address, verdict="ham", until=reported.time - _ESTABLISHED_SECONDS)
+    long_ago = Search(
+        sender=entry.author_address,
+        verdict="ham",
+        until=reported.time - _ESTABLISHED_SECONDS,
+        owners=viewer.owners,
+    )
     earlier, _ = store.journal.search(long_ago, _EARLIER_ENTRIES)
     if any(_is_authenticated(each) and each.author_address == entry.author_address for each in earlier):
         return "its sender is proven, and has sent good mail for over a week"
@@ -249,16 +265,23 @@ def _is_authenticated(entry: Entry) -> bool:
 
 
 def _change(
-    store: Store, config: Config, id: str, targets: Sequence[Target], by: str, *, to_junk: bool
+    store: Store,
+    config: Config,
+    id: str,
+    targets: Sequence[Target],
+    by: str,
+    viewer: Viewer,
+    *,
+    to_junk: bool,
 ) -> list[RecallResult]:
     def describe(count: int) -> str:
         copies = f"{pluralize(count, 'copy', 'copies')} of message {normalize_id(id)}"
         return f"moved {copies} to Junk" if to_junk else f"put {copies} back"
 
     wanted = [target for target in targets if not target.spared]
-    changes.require_unchanged(store, (target.key for target in wanted))
+    changes.require_unchanged(store, (target.key for target in wanted), viewer)
     users = {target.user for target in wanted}
-    recorder = changes.Recorder(store, by, "recall" if to_junk else "unrecall", describe, users)
+    recorder = changes.Recorder(store, by, "recall" if to_junk else "unrecall", describe, users, viewer)
     return move(
         store,
         config,

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from spamd.admin import journal, lessons
+from spamd.admin import access, journal, lessons, rules
+from spamd.admin.access import OPERATOR, Viewer
 from spamd.config import Config
 from spamd.model_state import policy_rule
 from spamd.pipeline import rule_facts
@@ -62,12 +63,14 @@ def known_as(label: Label | None) -> str | None:
     return None if label is None else "spam" if label.spam else "ham"
 
 
-def preview(store: Store, config: Config, draft: StoredRule, depth: int) -> Preview:
-    """Try the rule on the latest `depth` entries."""
-    rule, found = policy_rule(draft), Preview()
+def preview(
+    store: Store, config: Config, draft: StoredRule, depth: int, viewer: Viewer = OPERATOR
+) -> Preview:
+    """Try the rule on the viewer's latest `depth` entries."""
+    rule, found = policy_rule(rules.as_made_by(viewer, draft)), Preview()
     alone, with_others = RuleBook([rule]), RuleBook([*map(policy_rule, store.rules.all()), rule])
     recipient_of = cache(partial(recipient_at, settings=config.users))
-    for entries in _pages(store, depth, found, allows=rule.allows):
+    for entries in _pages(store, depth, found, viewer, allows=rule.allows):
         matched = []
         for entry in entries:
             sender, traits = rule_facts.of_entry(config, entry)
@@ -78,16 +81,20 @@ def preview(store: Store, config: Config, draft: StoredRule, depth: int) -> Prev
                 matched.append(entry)
                 matches = with_others.find(sender, recipients, config.allow_senders, traits)
                 found.overruled += all(match.applied != rule for match in matches)
-        labels = lessons.labels(store, matched)
-        _count(found, [(entry, labels.get(entry.id)) for entry in matched], allows=rule.allows)
+        labels, parts = lessons.labels(store, matched, viewer), access.parts_of(viewer, matched)
+        _count(found, [(entry, labels.get(entry.id)) for entry in parts], allows=rule.allows)
     return found
 
 
-def _pages(store: Store, depth: int, found: Preview, *, allows: bool) -> Iterator[list[Entry]]:
+def _pages(
+    store: Store, depth: int, found: Preview, viewer: Viewer, *, allows: bool
+) -> Iterator[list[Entry]]:
     """Yield the entries that such a rule can apply to, newest first, and count them as tried."""
     before = None
     for start in range(0, depth, _PAGE):
-        entries, before = store.journal.search(Search(), min(_PAGE, depth - start), before)
+        entries, before = store.journal.search(
+            Search(owners=viewer.owners), min(_PAGE, depth - start), before
+        )
         # Of the site's own mail, only that between its users is read whole, and only a block counts for it.
         eligible = [entry for entry in entries if _is_inbound(entry) or (entry.packed and not allows)]
         found.tried += len(eligible)

@@ -10,6 +10,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from spamd.admin import access
+from spamd.admin.access import OPERATOR, Viewer
 from spamd.admin.rules import conditions_of, in_words
 from spamd.admin.thresholds import obstacles
 from spamd.config import Config
@@ -50,10 +52,13 @@ _BySender = dict[tuple[str, Kind], list[StoredRule]]
 
 
 class RuleWarnings:
-    """Use one for a whole list, since it reads the site's addresses and rules only once."""
+    """Use one for a whole list, since it reads the site's addresses and rules only once.
 
-    def __init__(self, store: Store, config: Config) -> None:
-        self._store, self._config = store, config
+    It tells the viewer nothing of the mail, the rules and the networks that are not theirs.
+    """
+
+    def __init__(self, store: Store, config: Config, viewer: Viewer = OPERATOR) -> None:
+        self._store, self._config, self._viewer = store, config, viewer
 
     def of(self, rule: StoredRule) -> list[str]:
         checks = (
@@ -85,7 +90,8 @@ class RuleWarnings:
 
     def _overruling(self, entry: Entry, spam: bool, user: str | None) -> Iterator[str]:
         settings = self._config.users
-        outcomes = [each for each in entry.outcomes if not user or each.user == canonical(user, settings)]
+        own = [each for each in entry.outcomes if self._viewer.owns(each.user)]
+        outcomes = [each for each in own if not user or each.user == canonical(user, settings)]
         if not spam and any(each.reason == overrides.GTUBE.name for each in outcomes):
             yield f"because {overrides.cause(overrides.GTUBE.name)}"
         recipients = [recipient_at(each.recipient, settings, each.original_recipient) for each in outcomes]
@@ -101,7 +107,12 @@ class RuleWarnings:
             if rule.name == ALLOW_SENDERS:
                 yield f"while {rule.sender} is in `{ALLOW_SENDERS}`"
             elif made := self._by_name.get(rule.name):
-                yield f"while rule {made.id} stands ({in_words(made)}): a rule overrules what is taught"
+                yield f"while rule {made.id} stands ({self._in_words(made)}): a rule overrules what is taught"
+
+    def _in_words(self, rule: StoredRule) -> str:
+        if access.owns_rule(self._viewer, rule):
+            return in_words(rule)
+        return f"{'an allow' if rule.kind == 'allow' else 'a block'} rule that is not yours to change"
 
     def _of_action(self, rule: StoredRule) -> str | None:
         if rule.action == "junk":
@@ -122,6 +133,8 @@ class RuleWarnings:
         network = ipaddress.ip_network(rule.client)
         if network.prefixlen < _WIDE_PREFIX[network.version] and network.is_global:
             return f"{rule.client} is a large part of the internet, and this rule {rule.kind}s all of it."
+        if not self._viewer.is_operator:
+            return None
         for setting, consequence in (
             ("trusted_relays", "rules go by the client that such a relay got the mail from"),
             ("own_networks", "no rule applies to the site's outgoing mail"),
@@ -147,7 +160,11 @@ class RuleWarnings:
         if user and "@" not in user and domains.is_public(user) and user not in self._known_users:
             return f"This rule is for one account that is called {user}, not for the domain of that name."
         if user and (owner := canonical(user, self._config.users)) != user:
+            owner = owner if self._viewer.owns(owner) else "somebody else"
             return f"This rule cannot apply: `users` in the configuration now takes {user} for {owner}."
+        if not self._viewer.is_operator:  # their domains are right, and they cannot run commands
+            is_unknown = user and user not in self._known_users
+            return f"No recent mail was for {user}. Check the spelling." if is_unknown else None
         domain = domain_of(user) if user and "@" in user else domain
         if domain and self._known_domains and domain not in self._known_domains:
             return (
@@ -196,7 +213,8 @@ class RuleWarnings:
                 "set `dns` or `authserv_id` in the configuration."
             )
         book = rule_book([rule._replace(user=None, domain=None)])
-        search = Search(sender=rule.sender, since=None if "@" in rule.sender else self._start_of_recent)
+        since = None if "@" in rule.sender else self._start_of_recent
+        search = Search(sender=rule.sender, since=since, owners=self._viewer.owners)
         causes = []
         for entry in self._store.journal.search(search, _LATEST_TRIED).entries:
             sender, _ = rule_facts.of_entry(self._config, entry)
@@ -209,7 +227,7 @@ class RuleWarnings:
         return f"This rule would not apply to the sender's latest mail: {causes[0]}." if causes else None
 
     def _of_rank(self, rule: StoredRule) -> str | None:
-        first = [f"rule {other.id} ({in_words(other)})" for other in self._outranking(rule)]
+        first = [f"rule {other.id} ({self._in_words(other)})" for other in self._outranking(rule)]
         if rule.kind == "block" and not (rule.user or rule.domain or policy_rule(rule).is_hard):
             narrower = (name for name in self._config.allow_senders if rule.sender in domains_of(name))
             first += [f"{name} in `{ALLOW_SENDERS}`" for name in narrower if name != rule.sender]
@@ -270,6 +288,8 @@ class RuleWarnings:
 
     @cached_property
     def _own_domains(self) -> frozenset[str]:
+        if not self._viewer.is_operator:
+            return frozenset(map(domains.registrable, self._viewer.domains))
         return addressees.site_domains(self._config).union(map(domains.registrable, self._seen_domains))
 
     @cached_property

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from spamd.admin.access import OPERATOR, Viewer
 from spamd.policy.verdict import LABELS
 from spamd.store.stats import Mistake, day_of
 from spamd.store.store import Store
@@ -26,8 +27,10 @@ class Figures(NamedTuple):
         return {"day": self.day, "domain": self.domain} | {name: self.counts[name] for name in COUNTS}
 
 
-def by_day_and_domain(store: Store, since: float, mistakes: Iterable[Mistake] | None = None) -> list[Figures]:
-    """Return the counts since then, oldest day first. Pass `mistakes` if they have been read already."""
+def by_day_and_domain(
+    store: Store, since: float, mistakes: Iterable[Mistake] | None = None, viewer: Viewer = OPERATOR
+) -> list[Figures]:
+    """Return the viewer's counts since then, oldest day first. Pass `mistakes` if they were read already."""
     found: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for daily in store.stats.verdicts(since):
         counts = found[daily.day, daily.domain]
@@ -39,7 +42,11 @@ def by_day_and_domain(store: Store, since: float, mistakes: Iterable[Mistake] | 
     for mistake in store.stats.mistakes(since) if mistakes is None else mistakes:
         name = "corrected_to_spam" if mistake.was_spam else "corrected_to_ham"
         found[day_of(mistake.time), mistake.domain][name] += 1
-    return [Figures(day, domain, counts) for (day, domain), counts in sorted(found.items())]
+    return [
+        Figures(day, domain, counts)
+        for (day, domain), counts in sorted(found.items())
+        if viewer.administers(domain)
+    ]
 
 
 def summed_by(key: Literal["day", "domain"], figures: Iterable[Figures]) -> dict[str, Counter[str]]:

@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 
 from msgspec import UNSET
 
-from spamd.admin import held
+from spamd.admin import access, held
+from spamd.admin.access import OPERATOR, Viewer
 from spamd.admin.changes import Inverse, StaleError, Step, Undoing, record, require_unchanged
 from spamd.config import Config, editing
 from spamd.config.editing import Changes, Threshold, own_thresholds, with_changes
@@ -115,23 +116,34 @@ def _came_by_smtp(entry: Entry) -> bool:
 
 
 def save(
-    store: Store, path: Path, changes: Changes, domain: str | None, based_on: Thresholds, *, by: str
+    store: Store,
+    path: Path,
+    changes: Changes,
+    domain: str | None,
+    based_on: Thresholds,
+    *,
+    by: str,
+    viewer: Viewer = OPERATOR,
 ) -> str:
     """Write thresholds to the configuration file, and return the change in words. It reloads no daemon.
 
     It is refused if one of them is no longer as in `based_on`, which is what the admin went by.
     """
     domain = domain and ascii_domain(domain)
+    access.require_domain(viewer, domain)
     detail = f"set the thresholds for {domain or 'the site'}: {_settings_in_words(changes)}"
     with store.transaction():  # so that only one admin edits the file at a time
-        require_unchanged(store, (_target(name, whose) for name in changes for whose in (domain, None)))
+        require_unchanged(
+            store, (_target(name, whose) for name in changes for whose in (domain, None)), viewer
+        )
         data = editing.read(path, changes, domain)
         config, written = parse(data, path), editing.written_thresholds(data, path, domain)
         for name in changes:
             if (found := getattr(config.thresholds_for(domain), name)) != getattr(based_on, name):
                 raise StaleError(
-                    f"nothing was changed: {path} now has {_settings_in_words({name: found})}. "
-                    "If that is not shown here, reload spamd first"
+                    f"nothing was changed: {_file(path, viewer)} now has "
+                    f"{_settings_in_words({name: found})}. "
+                    "If that is not shown here, spamd has to be reloaded first"
                 )
         was_bare = bool(domain) and config.domains.get(domain or "") == Domain()
         steps = [
@@ -141,7 +153,7 @@ def save(
             )
             for name, value in changes.items()
         ]
-        record(store, by, "thresholds", detail, steps, domain=domain)
+        record(store, by, "thresholds", detail, steps, domain=domain, viewer=viewer)
         editing.save_thresholds(path, changes, domain)
     return detail
 
@@ -167,13 +179,17 @@ class RestoreThreshold(Inverse):
             found = _settings_in_words({each.name: written.get(each.name, UNSET)})
             if found != _settings_in_words({each.name: each.after}):  # in words, they are rounded alike
                 raise StaleError(
-                    f"nothing was undone: {path} now has {found}. "
+                    f"nothing was undone: {_file(path, undoing.viewer)} now has {found}. "
                     "It was edited since, or that change was made on another machine"
                 )
         if problems := validation_errors(parse(data, path), earlier, domain):
             raise StaleError(f"nothing was undone: the other thresholds have changed since. {problems[0]}")
         editing.save_thresholds(path, earlier, domain, keep_domain=inverses[0].keep_domain)
         undoing.has_edited_config = True
+
+
+def _file(path: Path, viewer: Viewer) -> str:
+    return str(path) if viewer.is_operator else "the configuration"
 
 
 def _target(name: str, domain: str | None) -> str:
@@ -189,14 +205,21 @@ def _settings_in_words(settings: Changes) -> str:
     return ", ".join(f"{_WORDS.get(name, name)} {in_words(value)}" for name, value in settings.items())
 
 
-def effects(store: Store, config: Config, changes: Changes, domain: str | None, since: float) -> list[Effect]:
-    """Return the effect of each change on the mail since that time, given that the others are made."""
+def effects(
+    store: Store,
+    config: Config,
+    changes: Changes,
+    domain: str | None,
+    since: float,
+    viewer: Viewer = OPERATOR,
+) -> list[Effect]:
+    """Return the effect of each change on the viewer's mail since then, given that the others are made."""
     since = max(since, store.journal.start_of_latest(MOST_REPLAYED))
     proposed = with_changes(config, changes, domain)
     in_force = config.thresholds_for(domain)
     barred = obstacles(store, config)
     return [
-        _effect(store, proposed, name, getattr(in_force, name), domain, since, barred.get(name))
+        _effect(store, proposed, name, getattr(in_force, name), domain, since, barred.get(name), viewer)
         for name in changes
     ]
 
@@ -209,6 +232,7 @@ def _effect(
     domain: str | None,
     since: float,
     obstacle: str | None,
+    viewer: Viewer,
 ) -> Effect:
     after = getattr(proposed.thresholds_for(domain), name)
     low, high = sorted([before or _OFF, after or _OFF])
@@ -224,10 +248,12 @@ def _effect(
         moved, is_upper_bound = [], False
     elif name in (Action.HOLD, Action.REJECT):
         # The grounds for refusing may be far below the probability, but are never above it.
-        candidates = store.stats.in_band(low, _OFF if name == Action.REJECT else high, since, GTUBE.name)
-        moved, is_upper_bound = _with_other_action(store, candidates, Action(name), old, new)
+        candidates = store.stats.in_band(
+            low, _OFF if name == Action.REJECT else high, since, GTUBE.name, viewer.owners
+        )
+        moved, is_upper_bound = _with_other_action(store, candidates, Action(name), old, new, viewer)
     else:
-        candidates = store.stats.in_band(low, high, since)
+        candidates = store.stats.in_band(low, high, since, owners=viewer.owners)
         moved, is_upper_bound = _with_other_verdict(store, candidates, name, old, new), False
     ham = [each for each in moved if each.spam is False]
     unlabelled = [each for each in moved if each.spam is None]
@@ -240,8 +266,8 @@ def _effect(
         ham=len(ham),
         unlabelled=len(unlabelled),
         likely_spam=round(sum(each.probability for each in unlabelled)),
-        labelled_ham=_least_suspect(store, ham),
-        likeliest_ham=_least_suspect(store, unlabelled),
+        labelled_ham=access.parts_of(viewer, _least_suspect(store, ham)),
+        likeliest_ham=access.parts_of(viewer, _least_suspect(store, unlabelled)),
         is_upper_bound=is_upper_bound,
         obstacle=obstacle,
     )
@@ -284,14 +310,20 @@ def _with_other_verdict(
 
 
 def _with_other_action(
-    store: Store, candidates: list[Scored], action: Action, old: ThresholdsOf, new: ThresholdsOf
+    store: Store,
+    candidates: list[Scored],
+    action: Action,
+    old: ThresholdsOf,
+    new: ThresholdsOf,
+    viewer: Viewer,
 ) -> tuple[list[Scored], bool]:
     """Return the deliveries that get `action` under only one of the two, and whether any is an estimate."""
     by_id = {each.id: each for each in candidates}
     moved, is_upper_bound = [], False
     for entry in _entries(store, list(by_id)):
         if (replayed_action(entry, old) is action) != (replayed_action(entry, new) is action):
-            moved += [by_id[entry.id]._replace(recipient=each.recipient) for each in entry.outcomes]
+            own = [each for each in entry.outcomes if viewer.owns(each.user)]
+            moved += [by_id[entry.id]._replace(recipient=each.recipient) for each in own]
             is_upper_bound |= not entry.grounds
     return moved, is_upper_bound
 

@@ -282,13 +282,26 @@ def _echo_findings(findings: Iterable["Finding"]) -> list["Finding"]:
 @click.option("--user", "is_user", is_flag=True, help="NAME is a mail address, and sees only its own page.")
 @click.option("--generate", is_flag=True, help="Make up a password, and print it.")
 @click.option("--token", is_flag=True, help="Print a new token for the JSON API instead. The last one ends.")
+@click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    metavar="DOMAIN",
+    help="Make NAME the admin of only this domain. Repeatable. Without it, a login keeps its role.",
+)
 @click.option("--remove", is_flag=True, help="Take away this name's password and token.")
 def console_password_command(
-    config_file: str | None, name: str, is_user: bool, generate: bool, token: bool, remove: bool
+    config_file: str | None,
+    name: str,
+    is_user: bool,
+    generate: bool,
+    token: bool,
+    domains: Sequence[str],
+    remove: bool,
 ) -> None:
     """Set the console's password for NAME, or for admin. It is asked for, or read from standard input.
 
-    It holds at once, and logs out whoever used the last one.
+    It holds at once, and logs out whoever used the last one. A new login without --domain is an operator.
     """
     from spamd.admin.logins import Logins  # the web framework is slow to load
 
@@ -296,6 +309,10 @@ def console_password_command(
         raise click.UsageError("choose one of --generate, --token and --remove")
     if is_user and (token or "@" not in name.strip("@")):
         raise click.UsageError("--user sets a password for a mail address, like ann@example.org")
+    if is_user and domains:
+        raise click.UsageError("a login is a user's or a domain's admin's, not both")
+    if remove and domains:
+        raise click.UsageError("--remove takes away the whole login; to change its domains, set its password")
     config = load(config_file)
     logins = Logins(config)
     if remove:
@@ -303,14 +320,24 @@ def console_password_command(
         echo(f"{name} can no longer use the console")
         _audit_login_change(config, f"removed the login {name}")
     elif token:
-        echo(logins.new_token(name))
-        _audit_login_change(config, f"made an API token for {name}")
+        echo(logins.new_token(name, domains))
+        _audit_login_change(config, f"made an API token for {name}, {logins.all()[name].role_in_words}")
     else:
         password = secrets.token_hex(10) if generate else _read_password(name)
-        logins.set_password(name, password, user=canonical_login(name, config.users) if is_user else "")
+        logins.set_password(
+            name, password, domains, user=canonical_login(name, config.users) if is_user else ""
+        )
         where = config.console.url if config.console else "off; `console: on` in the configuration starts it"
-        echo_table([["Console:", where], ["Name:", name], ["Password:", password if generate else "set"]])
-        _audit_login_change(config, f"set the password of {name}")
+        role = logins.all()[name].role_in_words
+        echo_table(
+            [
+                ["Console:", where],
+                ["Name:", name],
+                ["Role:", role],
+                ["Password:", password if generate else "set"],
+            ]
+        )
+        _audit_login_change(config, f"set the password of {name}, {role}")
 
 
 def _read_password(name: str) -> str:

@@ -7,7 +7,6 @@ from spamd import health
 from spamd.admin import access, journal, lessons, rule_preview, stats
 from spamd.admin.changes import change_as_json
 from spamd.admin.journal import Json, entry_as_json
-from spamd.admin.rule_warnings import RuleWarnings
 from spamd.admin.rules import rule_as_json
 from spamd.admin.status import read_status
 from spamd.admin.suspensions import suspension_as_json
@@ -54,24 +53,29 @@ def _learning_status() -> Json:
 
 
 @routes.get("/stats")
-@access.operators
+@access.admins
 def figures() -> Json:
     since = params.period_start(params.positive_int("days", _MAX_DAYS) or 7)
-    rows = stats.by_day_and_domain(current.store(), since)
+    rows = stats.by_day_and_domain(current.store(), since, viewer=current.viewer())
     return {"stats": [row.as_record() | {"domain": row.domain or None} for row in rows]}
 
 
 @routes.get("/messages")
-@access.operators
+@access.admins
 def messages() -> Json:
     entries, before = journal.search_with_deadline(
-        current.store(), current.config(), params.search(), _limit(), params.positive_int("before")
+        current.store(),
+        current.config(),
+        params.search(),
+        _limit(),
+        params.positive_int("before"),
+        viewer=current.viewer(),
     )
     return {"messages": list(map(entry_as_json, entries)), "next": before}
 
 
 @routes.get("/messages/<id>")
-@access.operators
+@access.admins
 def message(id: str) -> Json:
     entry = params.entry(id)
     explanations = [
@@ -83,14 +87,16 @@ def message(id: str) -> Json:
 
 
 @routes.get("/messages/<id>/similar")
-@access.operators
+@access.admins
 def near_copies(id: str) -> Json:
-    copies = journal.near_copies(current.store(), params.entry(id), limit=_limit(), depth=journal.QUICK_DEPTH)
+    copies = journal.near_copies(
+        current.store(), params.entry(id), limit=_limit(), depth=journal.QUICK_DEPTH, viewer=current.viewer()
+    )
     return {"messages": [entry_as_json(entry) | {"likeness": similarity} for entry, similarity in copies]}
 
 
 @routes.get("/held")
-@access.operators
+@access.admins
 def held() -> Json:
     found, before = review.held_page(_limit(), params.positive_int("before"), with_confirmed=True)
     listed = [entry_as_json(each.entry) | {"expires": iso_time(each.expires)} for each in found]
@@ -98,14 +104,14 @@ def held() -> Json:
 
 
 @routes.get("/unsure")
-@access.operators
+@access.admins
 def unsure() -> Json:
-    questions = lessons.unsure(current.store(), _limit())
+    questions = lessons.unsure(current.store(), _limit(), current.viewer())
     return {"messages": [entry_as_json(entry) | {"alike": alike} for entry, alike in questions]}
 
 
 @routes.get("/thresholds")
-@access.operators
+@access.admins
 def scores() -> Json:
     store, config, domain = current.store(), current.config(), thresholds.requested_domain()
     since = params.period_start(thresholds.DAYS)
@@ -116,15 +122,22 @@ def scores() -> Json:
     return {
         "thresholds": asdict(config.thresholds_for(domain)),
         "scores": [{"from": edge, "total": total} for edge, total in histogram.items()],
-        "effects": list(map(_effect_as_json, effects(store, config, changes, domain, since))),
+        "effects": list(
+            map(_effect_as_json, effects(store, config, changes, domain, since, current.viewer()))
+        ),
     }
 
 
 @routes.get("/rules")
-@access.operators
+@access.admins
 def rules() -> Json:
-    warnings = RuleWarnings(current.store(), current.config())
-    return {"rules": [rule_as_json(rule, warnings.of(rule)) for rule in current.store().rules.all()]}
+    warnings = current.warnings()
+    return {
+        "rules": [
+            rule_as_json(rule, warnings.of(rule))
+            for rule in access.rules_of(current.store(), current.viewer())
+        ]
+    }
 
 
 @routes.get("/suspended")
@@ -134,19 +147,19 @@ def suspended() -> Json:
 
 
 @routes.get("/rules/preview")
-@access.operators
+@access.admins
 def preview_rule() -> Json:
     store, config, draft = current.store(), current.config(), requested_rule()
-    found = rule_preview.preview(store, config, draft, rule_preview.QUICK_DEPTH)
-    return {"rule": rule_as_json(draft, RuleWarnings(store, config).of(draft))} | found.as_json()
+    found = rule_preview.preview(store, config, draft, rule_preview.QUICK_DEPTH, current.viewer())
+    return {"rule": rule_as_json(draft, current.warnings().of(draft))} | found.as_json()
 
 
 @routes.get("/lessons")
-@access.operators
+@access.admins
 def taught() -> Json:
     limit = _limit()
     selection = learning.requested_lessons()._replace(before=params.positive_int("before"))
-    found = lessons.latest(current.store(), selection, limit)
+    found = lessons.latest(current.store(), selection, limit, current.viewer())
     listed = [
         lessons.event_as_json(each.event) | {"from": each.sender, "subject": each.subject} for each in found
     ]
@@ -154,16 +167,16 @@ def taught() -> Json:
 
 
 @routes.get("/changes")
-@access.operators
+@access.admins
 def changes() -> Json:
     limit, audit = _limit(), current.store().audit
-    found = audit.latest(limit, params.positive_int("before"))
+    found = access.latest_changes(current.store(), current.viewer(), limit, params.positive_int("before"))
     listed = [change_as_json(change, audit.outline(change.seq, PAGE_SIZE)) for change in found]
     return {"changes": listed, "next": found[-1].seq if len(found) == limit else None}
 
 
 @routes.post("/explain")
-@access.operators
+@access.admins
 def explain() -> Json:
     request.max_content_length = current.config().limits.message_size
     trial = try_message.scan_file(request.get_data(cache=False), "the request's body")

@@ -104,6 +104,7 @@ def console_app(daemon: Daemon) -> Flask:
         current_url=auth.current_url,
         may_open=current.may_open,
         home_url=current.home_url,
+        viewer=current.viewer,
     )
     access.public(app.view_functions["static"])
     app.url_map.merge_slashes = False
@@ -188,10 +189,13 @@ def _add_security_headers(response: Response) -> Response:
 
 def _handle_spamd_error(error: SpamdError) -> ResponseReturnValue:
     """Show a form's error as a notice on the page that it came from, and any other on an error page."""
+    text = formatting.sentence(access.error_text(g.viewer, error) if "viewer" in g else str(error))
     if request.method == "POST" and "login" in g:
-        notify(formatting.sentence(str(error)), level="problem")
+        notify(text, level="problem")
         return redirect_back()
-    return _error_page(503 if isinstance(error, StoreError) else 400, formatting.sentence(str(error)))
+    if isinstance(error, access.NotFoundError):
+        return _error_page(404, text)
+    return _error_page(503 if isinstance(error, StoreError) else 400, text)
 
 
 def _handle_http_error(error: HTTPException) -> ResponseReturnValue:

@@ -16,23 +16,26 @@ MESSAGES_NAMED = 3  # of each change
 
 
 @routes.get("/changes")
-@access.operators
+@access.admins
 def page() -> str:
-    audit = current.store().audit
-    found = audit.latest(PAGE_SIZE + 1, params.positive_int("before"))
+    store, viewer = current.store(), current.viewer()
+    found = access.latest_changes(store, viewer, PAGE_SIZE + 1, params.positive_int("before"))
     return render_template(
         "changes.html",
-        changes=[(change, audit.outline(change.seq, MESSAGES_NAMED)) for change in found[:PAGE_SIZE]],
+        changes=[
+            (change, store.audit.outline(change.seq, MESSAGES_NAMED), access.may_undo(viewer, change))
+            for change in found[:PAGE_SIZE]
+        ],
         before=found[PAGE_SIZE - 1].seq if len(found) > PAGE_SIZE else None,
         days=STEP_DAYS,
     )
 
 
 @routes.post(f"/changes/<int(max={NO_LIMIT}):seq>/undo")
-@access.operators
+@access.admins
 def undo(seq: int) -> ResponseReturnValue:
     undoing = changes.Undoing(
-        current.store(), current.config(), current.daemon().config_path, current.actor()
+        current.store(), current.config(), current.daemon().config_path, current.actor(), current.viewer()
     )
     change = changes.undo(undoing, seq)
     if undoing.has_edited_config:

@@ -11,6 +11,7 @@ from werkzeug import Response
 
 from spamd.admin import access
 from spamd.admin.access import Role, Viewer
+from spamd.admin.rule_warnings import RuleWarnings
 from spamd.config import Config, load
 from spamd.errors import SpamdError
 from spamd.health import Condition
@@ -97,6 +98,10 @@ def home_url() -> str:
 def actor() -> str:
     """Return the login's name for the audit log."""
     return f"{g.login.name} (console)"
+
+
+def warnings() -> RuleWarnings:
+    return RuleWarnings(store(), config(), viewer())
 
 
 def reload_thresholds() -> None:

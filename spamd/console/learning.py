@@ -7,7 +7,6 @@ from flask.typing import ResponseReturnValue
 
 from spamd.admin import access, lessons
 from spamd.admin.doubts import doubtful_labels
-from spamd.admin.rule_warnings import RuleWarnings
 from spamd.config.users import canonical
 from spamd.console import current, formatting, params
 from spamd.console.current import notify_changed, redirect_back
@@ -26,22 +25,24 @@ _SEQ = f"<int(max={NO_LIMIT}):seq>"
 
 
 @routes.get("/learning")
-@access.operators
+@access.admins
 def page() -> str:
-    store, selection = current.store(), requested_lessons()
+    store, viewer, selection = current.store(), current.viewer(), requested_lessons()
     with store.transaction(write=False):
-        found = lessons.latest(store, selection._replace(before=params.positive_int("before")), PAGE_SIZE + 1)
+        found = lessons.latest(
+            store, selection._replace(before=params.positive_int("before")), PAGE_SIZE + 1, viewer
+        )
         total, head = store.ledger.count(selection), store.ledger.position().seq
-    teachers = [] if request.args else store.ledger.top_teachers(NO_LIMIT)
+    teachers = [] if request.args else store.ledger.top_teachers(NO_LIMIT, viewer.owners)
     return render_template(
         "learning.html",
-        counts=store.ledger.counts(),
+        counts=store.ledger.counts() if viewer.is_operator else None,
         teachers=teachers[:_MAX_TEACHERS],
         teacher_count=len(teachers),
         filters={name: typed for name in _FILTERS if (typed := params.text(name))},
         operator=_OPERATOR_IN_URLS,
         lessons=found[:PAGE_SIZE],
-        warnings=RuleWarnings(store, current.config()),
+        warnings=current.warnings(),
         total=total,
         head=head,
         before=found[PAGE_SIZE - 1].event.seq if len(found) > PAGE_SIZE else None,
@@ -49,13 +50,14 @@ def page() -> str:
 
 
 def requested_lessons() -> Selection:
-    """Return the standing lessons that the parameters ask for, by their teacher and their dates."""
+    """Return the viewer's standing lessons that the parameters ask for, by their teacher and their dates."""
     user = params.text("user")
     return Selection(
         owner=OPERATOR if user == _OPERATOR_IN_URLS else user and canonical(user, current.config().users),
         since=params.timestamp("since"),
         until=params.timestamp("until", end_of_day=True),
         standing=True,
+        owners=current.viewer().owners,
     )
 
 
@@ -78,15 +80,15 @@ def relabel(seq: int) -> ResponseReturnValue:
 
 
 @routes.post(f"/learning/{_SEQ}/forget")
-@access.operators
+@access.admins
 def forget(seq: int) -> ResponseReturnValue:
     with current.store().transaction():
-        detail = _forget(lessons.standing(current.store(), [seq]))
+        detail = _forget(lessons.standing(current.store(), [seq], current.viewer()))
     return _done(detail)
 
 
 @routes.post("/learning/forget")
-@access.operators
+@access.admins
 def forget_several() -> ResponseReturnValue:
     """Forget the ticked lessons, or all that matched the filters when the page was shown."""
     store, ticked = current.store(), request.form.getlist("seq")
@@ -96,7 +98,7 @@ def forget_several() -> ResponseReturnValue:
         if head := params.positive_int("all_up_to"):
             detail = _forget(store.ledger.standing_lessons(requested_lessons()._replace(before=head + 1)))
         elif ticked:
-            detail = _forget(lessons.standing(store, set(map(int, ticked))))
+            detail = _forget(lessons.standing(store, set(map(int, ticked)), current.viewer()))
         else:
             raise SpamdError("tick at least one lesson first")
     return _done(detail)
@@ -105,7 +107,7 @@ def forget_several() -> ResponseReturnValue:
 def _forget(events: Sequence[Event]) -> str:
     if not events:
         raise SpamdError("nothing was changed: those lessons had been forgotten already")
-    return lessons.forget(current.store(), events, by=current.actor())
+    return lessons.forget(current.store(), events, by=current.actor(), viewer=current.viewer())
 
 
 def _done(detail: str) -> ResponseReturnValue:

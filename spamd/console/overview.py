@@ -46,24 +46,27 @@ class Advice(NamedTuple):
 
 
 @routes.get("/")
-@access.operators
+@access.admins
 def page() -> str:
     config, conditions = current.config(), current.daemon().conditions()
     days = int(params.choice("days", _PERIODS) or 7)
     try:
         return _with_figures(config, conditions, days)
     except StoreError as error:
+        if not current.viewer().is_operator:
+            raise
         if not any(condition.name == "store" for condition in conditions):  # the learner has yet to notice
             conditions = [Condition("store", "fault", "the store cannot be used", str(error)), *conditions]
         return render_template("overview.html", advice=list(map(Advice.of, conditions)), status=None)
 
 
 def _with_figures(config: Config, conditions: list[Condition], days: int) -> str:
-    store, status = current.store(), read_status(config)
+    store, viewer = current.store(), current.viewer()
+    status = read_status(config) if viewer.is_operator else None
     since = time.time() - days * 24 * HOUR  # as `spamd stats --since` has it
     counted_from = datetime.fromtimestamp(store.stats.counted_from(since))
-    corrected = store.stats.mistakes(since)
-    figures = stats.by_day_and_domain(store, since, corrected)
+    corrected = [each for each in store.stats.mistakes(since) if viewer.administers(each.domain)]
+    figures = stats.by_day_and_domain(store, since, corrected, viewer)
     totals = stats.total(figures)
     domains = sorted(stats.summed_by("domain", figures).items(), key=lambda row: -row[1]["messages"])
     hours = _hourly_periods(since) if days == 1 else []
@@ -72,9 +75,13 @@ def _with_figures(config: Config, conditions: list[Condition], days: int) -> str
         hours and sum(hour.counts.total() for hour in hours) >= totals["messages"] - totals["deferred"]
     )
     periods = hours if has_all_hours else _daily_periods(counted_from, stats.summed_by("day", figures))
+    if status:
+        advice = [*map(Advice.of, conditions), *_site_advice(config, conditions, status)]
+    else:
+        advice = list(_advice_without_details(conditions))
     return render_template(
         "overview.html",
-        advice=[*map(Advice.of, conditions), *_site_advice(config, conditions, status)],
+        advice=advice,
         counted_from=counted_from,
         since=counted_from.isoformat(timespec="seconds"),
         status=status,
@@ -82,7 +89,7 @@ def _with_figures(config: Config, conditions: list[Condition], days: int) -> str
         periods=_PERIODS,
         days=days,
         totals=totals,
-        held=store.held.count(confirmed=False),
+        held=store.held.count(confirmed=False, owners=viewer.owners),
         chart=charts.stacked(periods),
         corrected=_latest_corrected(corrected),
         domains=domains[:_MAX_DOMAINS],
@@ -113,9 +120,18 @@ def _site_advice(config: Config, conditions: list[Condition], status: Status) ->
         yield Advice("caution", "The journal is off.", remedy, "journal: {keep: 30d}")
 
 
+def _advice_without_details(conditions: list[Condition]) -> Iterator[Advice]:
+    """Yield what a domain's admin is told of the site."""
+    if any(condition.level == "fault" for condition in conditions):
+        yield Advice("problem", "The filter has a fault.", "The site’s operator can see what it is.")
+    if missing_training(*current.store().ledger.counts()):
+        remedy = "Until then, only mail with plain signs of fraud is flagged."
+        yield Advice("caution", "The filter has yet to learn enough mail.", remedy)
+
+
 def _hourly_periods(since: float) -> list[charts.Period]:
     counts: defaultdict[float, Counter[str]] = defaultdict(Counter)
-    for start, verdict, total in current.store().journal.volume(since, HOUR):
+    for start, verdict, total in current.store().journal.volume(since, HOUR, current.viewer().owners):
         if verdict != "own":  # as in the daily counts
             counts[start][verdict] = total
     periods = []
@@ -141,7 +157,7 @@ def _latest_corrected(corrected: list[Mistake]) -> list[tuple[Entry, bool]]:
     """Return the latest corrected messages, each with whether it was spam."""
     was_spam = {mistake.id: mistake.was_spam for mistake in corrected if mistake.id}
     entries = current.store().journal.with_ids(list(was_spam)[:_MAX_MISTAKES])
-    return [(entry, was_spam[entry.id]) for entry in entries]
+    return [(entry, was_spam[entry.id]) for entry in access.parts_of(current.viewer(), entries)]
 
 
 @routes.get("/dns")

@@ -56,7 +56,8 @@ def timestamp(name: str, *, end_of_day: bool = False) -> float | None:
 def search() -> Search:
     """Return the journal search that the parameters describe. `id` is ours, a Message-ID or a queue id."""
     to, any_id = text("to"), text("id")
-    is_ours = any_id is not None and current.store().journal.get(access.normalize_id(any_id)) is not None
+    entry = current.store().journal.get(access.normalize_id(any_id)) if any_id else None
+    is_ours = entry is not None and access.part_of(current.viewer(), entry) is not None
     return Search(
         to=[to] if to else [],
         sender=text("from"),

@@ -19,11 +19,15 @@ _MAX_ROWS = 300
 
 
 @routes.get("/messages/<id>/recall")
-@access.operators
+@access.admins
 def page(id: str) -> str:
     """Show the recall page. Its list needs a search of the whole journal, so it is loaded separately."""
     store, entry = current.store(), params.entry(id)
-    targets = recall.plan(store, current.config(), entry.id) if "list" in request.args else None
+    targets = (
+        recall.plan(store, current.config(), entry.id, viewer=current.viewer())
+        if "list" in request.args
+        else None
+    )
     return render_template(
         "recall.html",
         entry=entry,
@@ -35,22 +39,24 @@ def page(id: str) -> str:
 
 
 @routes.post("/messages/<id>/recall")
-@access.operators
+@access.admins
 def move_to_junk(id: str) -> ResponseReturnValue:
     targets = [each if _is_ticked(each) else each._replace(spared=recall.SKIPPED) for each in _offered(id)]
     if all(target.spared for target in targets):
         raise SpamdError("tick at least one copy first")
-    results = recall.recall(current.store(), current.config(), id, targets, current.actor())
+    results = recall.recall(current.store(), current.config(), id, targets, current.actor(), current.viewer())
     return _report(results, "moved to Junk")
 
 
 @routes.post("/messages/<id>/unrecall")
-@access.operators
+@access.admins
 def put_back(id: str) -> ResponseReturnValue:
     targets = recall.recalled(current.store(), list(filter(_is_ticked, _offered(id))))
     if not targets:
         raise SpamdError("nothing was put back: none of the ticked copies is recalled now")
-    results = recall.put_back(current.store(), current.config(), id, targets, current.actor())
+    results = recall.put_back(
+        current.store(), current.config(), id, targets, current.actor(), current.viewer()
+    )
     return _report(results, "put back")
 
 
@@ -64,7 +70,7 @@ def _checkbox_value(target: Target) -> str:
 def _offered(id: str) -> list[Target]:
     """Return the targets that the form was about. Nobody has confirmed those that arrived since."""
     listed_at = params.positive_int("listed_at") or 0
-    targets = recall.plan(current.store(), current.config(), params.entry(id).id)
+    targets = recall.plan(current.store(), current.config(), params.entry(id).id, viewer=current.viewer())
     return [target for target in targets if target.entry.time < listed_at]
 
 
@@ -82,6 +88,6 @@ def _report(results: Sequence[RecallResult], moved: str) -> ResponseReturnValue:
         notify_changed(summary, "problem")
     else:
         notify_changed(summary, "done" if count else "caution")
-    for trouble in recall.describe_troubles(results):
+    for trouble in recall.describe_troubles(results, current.viewer()):
         notify(formatting.sentence(trouble), level="caution")
     return redirect_back()

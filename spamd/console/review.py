@@ -7,7 +7,6 @@ from flask.typing import ResponseReturnValue
 
 from spamd.admin import access, held, lessons
 from spamd.admin.access import normalize_id
-from spamd.admin.rule_warnings import RuleWarnings
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, notify_changed, redirect_back
 from spamd.console.params import PAGE_SIZE
@@ -24,24 +23,25 @@ _MAX_PROBLEMS = 3
 
 
 @routes.get("/review")
-@access.operators
+@access.admins
 def page() -> ResponseReturnValue:
-    store, config = current.store(), current.config()
+    store, config, viewer = current.store(), current.config(), current.viewer()
     shows_all, start = "all" in request.args, params.positive_int("before")
     listed, before = held_page(PAGE_SIZE, start, with_confirmed=shows_all)
     if start and not listed:  # all of a later page has been dealt with, and earlier ones may not
         return redirect(url_for(".page", all=1 if shows_all else None))
-    thresholds = [config.thresholds, *map(config.thresholds_for, config.domains)]
-    questions = lessons.unsure(store, PAGE_SIZE + 1)
+    domains: Sequence[str | None] = viewer.domains or [None, *config.domains]
+    questions = lessons.unsure(store, PAGE_SIZE + 1, viewer)
     return render_template(
         "review.html",
         held=listed,
-        waiting=store.held.count(confirmed=False),
-        confirmed=store.held.count(confirmed=True),
-        holds=any(each.hold for each in thresholds),
+        waiting=store.held.count(confirmed=False, owners=viewer.owners),
+        confirmed=store.held.count(confirmed=True, owners=viewer.owners),
+        holds=any(config.thresholds_for(domain).hold for domain in domains),
         shows_all=shows_all,
         before=before,
-        labels=lessons.labels(store, [message.entry for message in listed]),
+        labels=lessons.labels(store, [message.entry for message in listed], viewer),
+        bars={each.entry.id: access.bar_to_release(viewer, each.entry) for each in listed},
         questions=questions[:PAGE_SIZE],
         has_more_questions=len(questions) > PAGE_SIZE,
         preview_text=_preview_text,
@@ -55,26 +55,32 @@ def held_page(
 
     Mail that somebody has confirmed as spam is left out, unless `with_confirmed` is set.
     """
+    viewer = current.viewer()
     found = current.store().held.latest(
-        limit + 1, before=before and before / MICROSECONDS, confirmed=None if with_confirmed else False
+        limit + 1,
+        before=before and before / MICROSECONDS,
+        confirmed=None if with_confirmed else False,
+        owners=viewer.owners,
     )
-    return found[:limit], int(found[limit - 1].entry.time * MICROSECONDS) if len(found) > limit else None
+    listed = [part for message in found[:limit] if (part := access.held_part_of(viewer, message))]
+    return listed, int(found[limit - 1].entry.time * MICROSECONDS) if len(found) > limit else None
 
 
 @routes.post("/release")
-@access.operators
+@access.admins
 def release() -> ResponseReturnValue:
     store, config, ids, to = current.store(), current.config(), _ticked_ids(), request.values.getlist("to")
-    messages = filter(None, map(store.held.get, ids))
+    viewer = current.viewer()
+    messages = filter(None, (access.get_held(store, id, viewer) for id in ids))
     entries = {message.entry.id: message.entry for message in messages}  # they are gone afterwards
-    done = list(held.release_all(store, config, ids, to=to, by=current.actor()))
+    done = list(held.release_all(store, config, ids, to=to, by=current.actor(), viewer=viewer))
     if sent := [each for each in done if each.delivered and not each.error]:
         recipients = {outcome.recipient for each in sent for outcome in each.delivered}
         whom = recipients.pop() if len(recipients) == 1 else f"{len(recipients)} recipients"
         what = formatting.describe_entries([entries[each.id] for each in sent])
         learned = ", and learned as good mail" if any(each.taught for each in sent) else ""
         notify_changed(f"Released {what} to {whom}{learned}.")
-        for warning in RuleWarnings(store, config).of_mark([entries[each.id] for each in sent], spam=False):
+        for warning in current.warnings().of_mark([entries[each.id] for each in sent], spam=False):
             notify(warning, level="caution")
     problems = [each.error for each in done if each.error]
     for each in done:
@@ -88,11 +94,11 @@ def release() -> ResponseReturnValue:
 
 
 @routes.post("/discard")
-@access.operators
+@access.admins
 def discard() -> ResponseReturnValue:
-    store, to = current.store(), request.values.getlist("to")
-    ids = store.held.confirmed_ids() if "confirmed" in request.values else _ticked_ids()
-    done = list(held.discard_all(store, current.config(), ids, to=to, by=current.actor()))
+    store, viewer, to = current.store(), current.viewer(), request.values.getlist("to")
+    ids = store.held.confirmed_ids(viewer.owners) if "confirmed" in request.values else _ticked_ids()
+    done = list(held.discard_all(store, current.config(), ids, to=to, by=current.actor(), viewer=viewer))
     if count := sum(not each.error for each in done):
         notify(f"Discarded {pluralize(count, 'held message')}{' for ' * bool(to)}{', '.join(to)}.")
     elif not ids:

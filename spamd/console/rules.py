@@ -6,7 +6,6 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from spamd.admin import access, rule_preview, rules
-from spamd.admin.rule_warnings import RuleWarnings
 from spamd.console import current, formatting, params
 from spamd.console.current import notify, notify_changed, redirect_back
 from spamd.errors import SpamdError
@@ -23,11 +22,15 @@ _KINDS: dict[str, Kind] = {"allow": "allow", "block": "block"}
 
 
 @routes.get("/rules")
-@access.operators
+@access.admins
 def page(**of_preview: Any) -> str:
     wanted = params.text("find") or ""
-    found = [rule for rule in current.store().rules.all() if wanted.lower() in rules.in_words(rule)]
-    warnings = RuleWarnings(current.store(), current.config())
+    found = [
+        rule
+        for rule in access.rules_of(current.store(), current.viewer())
+        if wanted.lower() in rules.in_words(rule)
+    ]
+    warnings = current.warnings()
     listed = [(rule, warnings.of(rule)) for rule in found[::-1][:_MAX_LISTED]]
     return render_template(
         "rules.html",
@@ -48,9 +51,10 @@ def requested_rule() -> StoredRule:
     action = next((each for each in rules.ACTIONS if each == (params.text("action") or "junk")), None)
     if action is None:
         raise SpamdError("a rule's action is junk, hold or reject")
-    whom = params.text("for")
+    viewer = current.viewer()
+    whom = params.text("for") or (viewer.domains[0] if len(viewer.domains) == 1 else None)
     is_user = "@" in (whom or "").lstrip("@")
-    return rules.draft(
+    draft = rules.draft(
         current.config(),
         kind,
         **{name: params.text(name) for name in Conditions._fields},
@@ -59,6 +63,7 @@ def requested_rule() -> StoredRule:
         domain=None if is_user else whom,
         without_proof="without_proof" in request.values,
     )
+    return rules.as_made_by(viewer, draft)
 
 
 def _wants_preview(draft: StoredRule) -> bool:
@@ -75,15 +80,15 @@ def _preview_page(draft: StoredRule) -> str:
     return page(
         draft=rules.in_words(draft),
         replaces=earlier and rules.in_words(earlier),
-        preview=rule_preview.preview(store, config, draft, rule_preview.QUICK_DEPTH),
-        cautions=RuleWarnings(store, config).of(draft),
+        preview=rule_preview.preview(store, config, draft, rule_preview.QUICK_DEPTH, current.viewer()),
+        cautions=current.warnings().of(draft),
     )
 
 
 @routes.post("/rules")
-@access.operators
+@access.admins
 def add() -> ResponseReturnValue:
-    store, config = current.store(), current.config()
+    store = current.store()
     try:
         draft = requested_rule()
     except SpamdError as error:
@@ -93,20 +98,20 @@ def add() -> ResponseReturnValue:
         return page(), 400  # with the form as it was filled in
     if _wants_preview(draft):
         return _preview_page(draft)
-    added = rules.save(store, draft, by=current.actor())
+    added = rules.save(store, draft, by=current.actor(), viewer=current.viewer())
     if not store.audit.recorded:
         notify(f"Nothing changed: there is already a rule to {rules.in_words(added.rule)}.")
     else:
         instead = f" It replaces the rule to {rules.in_words(added.replaced)}." if added.replaced else ""
         notify_changed(f"Added a rule: {rules.in_words(added.rule)}.{instead}")
-    for warning in RuleWarnings(store, config).of(added.rule):
+    for warning in current.warnings().of(added.rule):
         notify(warning, level="caution")
     return redirect_back()
 
 
 @routes.post("/rules/<int:id>/remove")
-@access.operators
+@access.admins
 def remove(id: int) -> ResponseReturnValue:
-    rule = rules.remove(current.store(), id, by=current.actor())
+    rule = rules.remove(current.store(), id, by=current.actor(), viewer=current.viewer())
     notify_changed(f"Removed the rule to {rules.in_words(rule)}.")
     return redirect_back()

@@ -12,6 +12,7 @@ from spamd.config.loading import SYSTEM_FILE
 from spamd.config.settings import Thresholds
 from spamd.console import charts, current, formatting, params
 from spamd.console.current import notify, notify_changed
+from spamd.errors import SpamdError
 from spamd.networks import ascii_domain
 
 routes = Blueprint("thresholds", __name__)
@@ -23,13 +24,13 @@ _INHERIT = "inherit"
 
 
 @routes.get("/thresholds")
-@access.operators
+@access.admins
 def page() -> str:
     return _render()
 
 
 @routes.post("/thresholds")
-@access.operators
+@access.admins
 def save() -> ResponseReturnValue:
     domain = requested_domain()
     changes, problems = requested_changes(domain)
@@ -41,13 +42,20 @@ def save() -> ResponseReturnValue:
         try:
             _save(changes, domain)
         except ReadOnlyConfig as refusal:
+            if not current.viewer().is_operator:  # the refusal quotes the file
+                raise SpamdError(
+                    "that was not saved: on this site, only the operator can change thresholds"
+                ) from refusal
             return _render(refusal)
     return redirect(url_for(".page", domain=domain), 303)
 
 
 def requested_domain() -> str | None:
-    typed = params.text("domain")
-    return typed and ascii_domain(typed)
+    """Return the domain that the request is about, or None for the site. A domain's admin gets their own."""
+    typed, viewer = params.text("domain"), current.viewer()
+    domain = ascii_domain(typed) if typed else next(iter(viewer.domains), None)
+    access.require_domain(viewer, domain)
+    return domain
 
 
 def requested_changes(domain: str | None) -> tuple[Changes, list[str]]:
@@ -78,7 +86,7 @@ def _parse_threshold(percentage: str | None, *, may_be_off: bool) -> float | Non
 
 
 def _render(refusal: ReadOnlyConfig | None = None) -> str:
-    store, config = current.store(), current.config()
+    store, config, viewer = current.store(), current.config(), current.viewer()
     domain, since = requested_domain(), params.period_start(DAYS)
     changes, problems = requested_changes(domain)
     proposed = with_changes(config, changes, domain).thresholds_for(domain)
@@ -87,11 +95,11 @@ def _render(refusal: ReadOnlyConfig | None = None) -> str:
     return render_template(
         "thresholds.html",
         domain=domain,
-        domains=sorted(filter(None, {*seen, *config.domains, domain})),
+        domains=viewer.domains or sorted(filter(None, {*seen, *config.domains, domain})),
         in_force=config.thresholds_for(domain),
         proposed=proposed,
         problems=problems,
-        effects=[] if problems else thresholds.effects(store, config, changes, domain, since),
+        effects=[] if problems else thresholds.effects(store, config, changes, domain, since, viewer),
         has_journal=config.journal is not None,
         chart=charts.histogram(scores, proposed),
         scored=sum(scores.values()),
@@ -101,7 +109,11 @@ def _render(refusal: ReadOnlyConfig | None = None) -> str:
         most_replayed=thresholds.MOST_REPLAYED,
         refusal=refusal,
         site=config.thresholds,
-        own={name: found for name in config.domains if (found := own_thresholds(config, name))},
+        own={
+            name: found
+            for name in viewer.domains or config.domains
+            if (found := own_thresholds(config, name))
+        },
         inherited=[name for name, value in changes.items() if value is UNSET],
         inherit=_INHERIT,
         obstacles=thresholds.obstacles(store, config),
@@ -122,7 +134,9 @@ def _save(changes: Changes, domain: str | None) -> None:
     if path is None:
         cause = f"spamd was started without a configuration file, such as {SYSTEM_FILE}"
         raise ReadOnlyConfig(cause, b"", changes, domain)
-    detail = thresholds.save(store, path, changes, domain, _shown_thresholds(domain), by=current.actor())
+    detail = thresholds.save(
+        store, path, changes, domain, _shown_thresholds(domain), by=current.actor(), viewer=current.viewer()
+    )
     current.reload_thresholds()
     in_force, obstacles = (
         current.config().thresholds_for(domain),

@@ -9,6 +9,7 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from spamd.admin import access, journal, lessons
+from spamd.config.users import as_written, canonical
 from spamd.console import current, formatting, params
 from spamd.errors import SpamdError
 from spamd.explanation.explain import Explanation
@@ -43,19 +44,21 @@ class TrialResult(NamedTuple):
 
 
 @routes.get("/try")
-@access.operators
+@access.admins
 def page() -> str:
     return render_template("try.html", trial=None, problem=None)
 
 
 @routes.post("/try")
-@access.operators
+@access.admins
 def judge() -> ResponseReturnValue:
     try:
         upload = request.files.get("file")
         trial = scan_file(upload.read(), upload.filename or "the file") if upload else _scan_pasted()
     except SpamdError as error:
-        return render_template("try.html", trial=None, problem=str(error)), 400
+        return render_template(
+            "try.html", trial=None, problem=access.error_text(current.viewer(), error)
+        ), 400
     return render_template("try.html", trial=trial, problem=None)
 
 
@@ -88,13 +91,22 @@ def _as_sent(source: str) -> bytes:
 
 def _addressee(raw: bytes) -> str:
     """Return the first address that it was delivered or written to, preferring one that gets mail here."""
-    header = parse(raw[: limits.HEADER_BYTES])
-    found = [each.address for name in (b"delivered-to", b"to", b"cc") for each in mailboxes(header, name)]
+    header, viewer = parse(raw[: limits.HEADER_BYTES]), current.viewer()
+    named = [each.address for name in (b"delivered-to", b"to", b"cc") for each in mailboxes(header, name)]
+    found = list(filter(_is_viewers, named))
     for address in found[:_MOST_ADDRESSEES]:
-        latest = journal.search(current.store(), current.config(), Search(to=[address]), 1).entries
+        latest = journal.search(
+            current.store(), current.config(), Search(to=[address]), 1, viewer=viewer
+        ).entries
         if any(map(lessons.can_be_taught, latest)):  # outgoing mail cannot
             return address
     return found[0] if found else NOBODY
+
+
+def _is_viewers(address: str) -> bool:
+    """A verdict shows its recipient's rules and lessons, and one for nobody shows everybody's rules."""
+    users, viewer = current.config().users, current.viewer()
+    return viewer.owns(as_written(address, users)) and viewer.owns(canonical(address, users))
 
 
 def _scan(raw: bytes, remarks: list[str]) -> TrialResult:
@@ -104,6 +116,8 @@ def _scan(raw: bytes, remarks: list[str]) -> TrialResult:
     if client and not address_in(client):
         raise SpamdError(f"{client} is not an IP address.")
     recipient = params.text("user") or _addressee(raw)
+    if not _is_viewers(recipient):
+        raise SpamdError(f"Name a recipient at {' or '.join(current.viewer().domains)} to judge it for.")
     if recipient and not params.text("user"):
         remarks = [*remarks, f"It was judged for {recipient}, to whom it is addressed."]
     envelope = Envelope("console", [recipient], client=client and address_in(client), may_hold=True)

@@ -53,10 +53,12 @@ def explain_reasons(
     *,
     reject: bool = False,
     verdict_of: int | None = None,
+    is_shared: bool = False,
 ) -> Explanation:
     """Explain the verdict for the recipient at `position` in the envelope. The reasons do not store `reject`.
 
     `verdict_of` is the position of another recipient, if they shared a copy that carried that one's verdict.
+    With `is_shared` alone, the recipient's own verdict is explained, and that the copy carried another.
     Raises StoreError if the reasons are damaged. Words that a later tokenizer reads differently are left out.
     """
     reasons = decode_reasons(encoded)
@@ -88,7 +90,7 @@ def explain_reasons(
         _archived_culprit(extract) if extract else "",
         sentences.own_domain(reasons.unproven_own_domain),
         sentences.shared_copy(asked.reason, is_by_sender=not asked.applied_rule)
-        if verdict_of is not None
+        if is_shared or verdict_of is not None
         else "",
         sentences.applied_rule(*asked.applied_rule) if asked.applied_rule else "",
         *(sentences.unapplied_rule(*each) for each in found.unapplied_rules),

@@ -28,6 +28,7 @@ from spamd.store.journal import (
     owned_by,
     sanitize,
 )
+from spamd.store.ledger import label_column
 from spamd.store.owners import Owners
 
 _CHUNK = 64 * 1024
@@ -37,15 +38,6 @@ _CLAIM_SECONDS = 14 * 24 * 3600  # longer than a mail server keeps a message in 
 _TAUGHT_AS_SPAM_BY = (
     "EXISTS (SELECT 1 FROM events WHERE message = messages.id AND standing = 1 AND events.spam = 1"
     f" AND authority IN ({LabelSource.TRAINING:d}, {LabelSource.CORRECTION:d}) AND events.owner = {{}})"
-)
-# It takes the operator, or everybody that it is held for: one user's word must not delete another's mail.
-# Earlier releases stored a held message's identity only in the journal.
-_IS_CONFIRMED_SPAM = (
-    "EXISTS (SELECT 1 FROM messages WHERE spam = 1 AND deliberate = 1 AND messages.identity ="
-    " coalesce(held.identity, (SELECT identity FROM journal WHERE journal.id = held.id LIMIT 1))"
-    f" AND ({_TAUGHT_AS_SPAM_BY.format(repr(OPERATOR))}"
-    " OR NOT EXISTS (SELECT 1 FROM held_recipients AS waiting"
-    f" WHERE waiting.held = held.id AND NOT {_TAUGHT_AS_SPAM_BY.format('waiting.owner')})))"
 )
 
 
@@ -122,12 +114,16 @@ class HeldMail:
     def size(self) -> int:
         return self._size.read()
 
-    def count(self, *, confirmed: bool | None = None) -> int:
+    def count(self, *, confirmed: bool | None = None, owners: Owners | None = None) -> int:
         """Count all held messages, or those that a person has, or has not, confirmed as spam."""
-        return int(self._database.value(f"SELECT count(*) FROM held WHERE {_confirmed_is(confirmed)}"))
+        wanted = _selected((), confirmed, owners)
+        return int(self._database.value(f"SELECT count(*) FROM held WHERE {wanted.sql}", *wanted.values))
 
-    def confirmed_ids(self) -> list[str]:
-        return [id for (id,) in self._database.rows(f"SELECT id FROM held WHERE {_IS_CONFIRMED_SPAM}")]
+    def confirmed_ids(self, owners: Owners | None = None) -> list[str]:
+        wanted = _selected((), True, owners)
+        return [
+            id for (id,) in self._database.rows(f"SELECT id FROM held WHERE {wanted.sql}", *wanted.values)
+        ]
 
     def get(self, id: str, to: Sequence[str] = (), owners: Owners | None = None) -> HeldMessage | None:
         """Return a held message. With `to` or `owners`, as in a journal search, it has only their copies."""
@@ -150,12 +146,8 @@ class HeldMail:
         `to` is as in a journal search. `before` is the time of the previous page's last message. With
         `owners`, a message has only their copies.
         """
-        wanted = addressed_to(to, owners)
-        query = (
-            f"SELECT {_COLUMNS} FROM held WHERE time < ? AND EXISTS (SELECT 1 FROM held_recipients"
-            f" WHERE held_recipients.held = id AND {wanted.sql}) AND {_confirmed_is(confirmed)}"
-            " ORDER BY time DESC LIMIT ?"
-        )
+        wanted = _selected(to, confirmed, owners)
+        query = f"SELECT {_COLUMNS} FROM held WHERE time < ? AND {wanted.sql} ORDER BY time DESC LIMIT ?"
         with self._database.transaction(write=False):
             rows = self._database.rows(query, before or NO_LIMIT, *wanted.values, limit)
             return self._with_recipients(rows, owned_by(owners))
@@ -252,8 +244,33 @@ class HeldMail:
         ]
 
 
-def _confirmed_is(confirmed: bool | None) -> str:
-    return {None: "1 = 1", True: _IS_CONFIRMED_SPAM, False: f"NOT {_IS_CONFIRMED_SPAM}"}[confirmed]
+def _selected(to: Sequence[str], confirmed: bool | None, owners: Owners | None) -> Condition:
+    wanted = Condition().and_exists(
+        "held_recipients WHERE held_recipients.held = id", addressed_to(to, owners)
+    )
+    if confirmed is None:
+        return wanted
+    is_spam = _is_confirmed_spam(owners)
+    return wanted.also(is_spam if confirmed else is_spam._replace(sql=f"NOT {is_spam.sql}"))
+
+
+def _is_confirmed_spam(owners: Owners | None) -> Condition:
+    """It takes the operator, or all that it is held for: one user's word must not delete another's mail.
+
+    With `owners`, only their copies and lessons count.
+    Earlier releases stored a held message's identity only in the journal.
+    """
+    spam, deliberate = label_column(owners), label_column(owners, "deliberate")
+    owned = owned_by(owners, "waiting.owner")
+    return Condition(
+        f"EXISTS (SELECT 1 FROM messages WHERE {spam.sql} = 1 AND {deliberate.sql} = 1"
+        " AND messages.identity ="
+        " coalesce(held.identity, (SELECT identity FROM journal WHERE journal.id = held.id LIMIT 1))"
+        f" AND ({_TAUGHT_AS_SPAM_BY.format(repr(OPERATOR))}"
+        " OR NOT EXISTS (SELECT 1 FROM held_recipients AS waiting WHERE waiting.held = held.id"
+        f" AND {owned.sql} AND NOT {_TAUGHT_AS_SPAM_BY.format('waiting.owner')})))",
+        spam.values + deliberate.values + owned.values,
+    )
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -11,10 +11,13 @@ from datetime import date, datetime
 from typing import NamedTuple
 
 from spamd.model.lessons import OPERATOR, LabelSource
+from spamd.networks import ascii_domain, spellings_of
 from spamd.store import schema
 from spamd.store.database import Database
 from spamd.store.deferrals import Deferrals
-from spamd.store.journal import MICROSECONDS, Entry, Journal, RecipientOutcome, domain_of, sanitize
+from spamd.store.journal import MICROSECONDS, Entry, Journal, RecipientOutcome, domain_of, owned_by, sanitize
+from spamd.store.ledger import label_column
+from spamd.store.owners import Owners
 
 _OWN_MAIL = "own"  # outgoing mail is not counted: it is not judged, and its recipients are outsiders
 _DEFER = "defer"
@@ -126,28 +129,38 @@ class Stats:
         """
         query, values = "SELECT thousandths, sum(total) FROM daily_scores WHERE day >= ?", [day_of(since)]
         if domain is not None:
-            query += " AND domain = ?"
-            values.append(sanitize(domain.lower()))
+            spellings = spellings_of(ascii_domain(domain))
+            query += f" AND domain IN ({', '.join('?' * len(spellings))})"
+            values += map(sanitize, spellings)
         rows = self._database.rows(f"{query} GROUP BY thousandths ORDER BY thousandths", *values)
         return {thousandths / 1000: int(total) for thousandths, total in rows if total}
 
-    def in_band(self, low: float, high: float, since: float, or_reason: str | None = None) -> list[Scored]:
+    def in_band(
+        self,
+        low: float,
+        high: float,
+        since: float,
+        or_reason: str | None = None,
+        owners: Owners | None = None,
+    ) -> list[Scored]:
         """Return the deliveries that scored from `low` to below `high`, with their present labels.
 
         Either the recipient's own probability lies there, or the one that a shared copy showed. Those
         with the reason `or_reason` are returned whatever they scored.
         """
-        query = """
-            SELECT journal.id, recipient, probability, reason, messages.spam FROM journal_outcomes
+        label, owned = label_column(owners), owned_by(owners)
+        query = f"""
+            SELECT journal.id, recipient, probability, reason, {label.sql} FROM journal_outcomes
             JOIN journal ON journal.seq = entry
             LEFT JOIN messages ON messages.identity = journal.identity
-            WHERE entry >= ? AND probability IS NOT NULL AND action <> 'defer' AND (
+            WHERE {owned.sql} AND entry >= ? AND probability IS NOT NULL AND action <> 'defer' AND (
                 probability >= ? AND probability < ?
                 OR model_probability >= ? AND model_probability < ?
                 OR reason = ?
             )
         """
-        rows = self._database.rows(query, int(since * MICROSECONDS), low, high, low, high, or_reason)
+        band = int(since * MICROSECONDS), low, high, low, high, or_reason
+        rows = self._database.rows(query, *label.values, *owned.values, *band)
         return [
             Scored(id, recipient, probability, reason, None if spam is None else bool(spam))
             for id, recipient, probability, reason, spam in rows

@@ -119,7 +119,9 @@ def test_the_genuine_mail_that_a_phish_copies_is_spared(site, monkeypatch):
         delivered("E", "news@bank.example"),
     ]
     monkeypatch.setattr(recall, "get_entry", lambda *_: delivered("A", "news@bank.example", ["dmarc-fail"]))
-    monkeypatch.setattr(recall, "near_copies", lambda *_: [recall.NearCopy(copy, 0.9) for copy in copies])
+    monkeypatch.setattr(
+        recall, "near_copies", lambda *_, **__: [recall.NearCopy(copy, 0.9) for copy in copies]
+    )
     with open_store(site.config) as store:
         targets = recall.plan(store, site.config, "A", skip=["e"])
     assert [target.entry.id for target in targets if not target.spared] == ["A", "C"]

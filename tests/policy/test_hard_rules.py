@@ -13,7 +13,6 @@ import pytest
 from playwright.sync_api import expect
 
 from spamd.admin import journal, lessons, rules
-from spamd.admin.held import release
 from spamd.admin.rule_preview import preview
 from spamd.model_state import rule_book
 from spamd.pipeline.blocking import BlockingPipeline
@@ -21,6 +20,7 @@ from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.scan import ScanRequest
 from spamd.store.journal import Search
 from spamd.store.store import open_store
+from tests.support.changes import release
 from tests.support.console import Visitor, browser, log_in, with_console
 from tests.support.mail import header
 from tests.support.next_hop import NextHop
