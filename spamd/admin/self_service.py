@@ -25,7 +25,7 @@ from spamd.model.scoring import SIGN
 from spamd.pipeline import rule_facts
 from spamd.policy import overrides
 from spamd.policy.strictness import Strictness
-from spamd.store.journal import Entry, RecipientOutcome, Search
+from spamd.store.journal import BY_RECIPIENT, Entry, RecipientOutcome, Search
 from spamd.store.ledger import Selection
 from spamd.store.rules import Kind, StoredRule
 from spamd.store.store import Store
@@ -262,6 +262,8 @@ def _move_to_inbox(store: Store, config: Config, viewer: Viewer, entry: Entry, b
     [result] = recall.move(store, config, [target], to_junk=False)
     is_moved = result.status is RecallStatus.MOVED
     with store.transaction():
+        if is_moved and entry.identity:
+            store.journal.note_later_move(entry.identity, user, to_junk=False, by=BY_RECIPIENT)
         new = lessons.corrections(entry, [user], spam=False, reason="asked for out of Junk", viewer=viewer)
         _, forget = lessons.teach_with_inverse(store, new)
         steps = [target.step(forget)] if forget else []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from flask import Blueprint, abort, render_template
+from flask import Blueprint, abort, g, render_template
 from flask.typing import ResponseReturnValue
 
 from spamd.admin import access, changes, digest_message, rules, self_service, strictness
@@ -21,7 +21,7 @@ from spamd.store import NO_LIMIT
 routes = Blueprint("mine", __name__, url_prefix="/mine")
 users = access.open_to(Role.USER)
 
-_SHOWN = 10  # messages in each list, and as many more with each click
+_SHOWN = 10  # messages in each list, until more are asked for
 _DELIVERIES: dict[Delivery, tuple[str, Level]] = {
     Delivery.RELEASED: ("{} is on its way to your inbox.", "done"),
     Delivery.MOVED: ("{} is in your inbox now.", "done"),
@@ -65,13 +65,15 @@ def page() -> str:
             message
         )
     lists["blocked"].sort(key=lambda message: -message.entry.time)
+    lengths = {name: length for name in lists if (length := params.positive_int(name))}
     return render_template(
         "mine.html",
         address=viewer.address,
         lists=lists,
-        shown={name: params.positive_int(name, 3 * MOST_READ) or _SHOWN for name in lists},
-        step=_SHOWN,
-        days=self_service.DAYS,
+        lengths=lengths,
+        first_length=_SHOWN,
+        notices=g.login.take_notices(),
+        at=_spot({name: min(len(lists[name]), lengths.get(name, _SHOWN)) for name in lists}),
         most_read=MOST_READ,
         has_journal=config.journal is not None,
         rules=own_rules[::-1],
@@ -84,6 +86,15 @@ def page() -> str:
         may_deliver=partial(self_service.may_deliver, viewer),
         conditions_of=rules.conditions_of,
     )
+
+
+def _spot(shown: dict[str, int]) -> str:
+    """Return where the notices go: where their form was, or as near as the lists still reach."""
+    asked = params.text("at") or ""
+    name, _, position = asked.partition("-")
+    if shown.get(name) and position.isdecimal() and int(position):
+        return f"{name}-{min(int(position), shown[name])}"
+    return asked if asked in ("rules", "setting") else "top"
 
 
 @routes.post("/messages/<id>/deliver")
@@ -107,7 +118,7 @@ def allow(id: str) -> ResponseReturnValue:
             "caution",
         )
         return redirect_back()
-    risk = "" if rule.needs_proof else " So will any that only pretends to be from there."
+    risk = "" if rule.needs_proof else " So will mail that only pretends to be."
     notify_changed(f"Mail from {rule.sender} will reach your inbox from now on.{risk}")
     _deliver(message)
     return redirect_back()
