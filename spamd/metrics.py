@@ -19,6 +19,8 @@ TOTALS = {
     "refused_connections": "Connections refused by the allow-list or a limit.",
     "restarts": "Processes that died and were replaced.",
     "refits": "Times the model was derived anew from the ledger.",
+    "second_look_sweeps": "Times that unread mail was judged again.",
+    "second_look_moves": "Unread copies that were then moved or released.",
 }
 GAUGES = {
     "store_up": "1 if the ledger could be read and written at the last attempt.",
@@ -26,6 +28,7 @@ GAUGES = {
     "learner_heartbeat_timestamp_seconds": "When the learner last looked at the ledger.",
     "failing_sources": "Sources whose last pass failed.",
     "suspended_logins": "Logins whose mail is refused for passing a limit on outgoing mail.",
+    "second_look_waiting": "Moves of a second look that wait for the operator's answer.",
     "corrections_to_ham": "Messages corrected to ham in the last 7 days.",
     "corrections_to_spam": "Messages corrected to spam in the last 7 days.",
 }

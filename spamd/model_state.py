@@ -51,7 +51,7 @@ class SharedModelState:
         self._sets = [Tables(slots, np.frombuffer(memory, np.uint8)) for memory in self._memory]
         self._swaps = numbers(1)
         self._rules = SharedValue(RuleBook(), _RULE_BYTES)
-        self._rules_version: int | None = None
+        self.rules_version: int | None = None  # known only in the learner's process
         self.correspondents = KeyTable()
 
     @property
@@ -60,9 +60,9 @@ class SharedModelState:
 
     def follow(self, store: Store) -> None:
         """Take up new rules and correspondents. Raises StoreError."""
-        if (version := store.rules.version()) != self._rules_version:
+        if (version := store.rules.version()) != self.rules_version:
             self._rules.set(stored_rule_book(store))
-            self._rules_version = version
+            self.rules_version = version
         self.correspondents.follow(store.correspondents)
 
     @property

@@ -12,6 +12,9 @@ train.py          teaches from files and mailboxes
 held.py           lists, releases and discards held mail
 digests.py        tells users of their held mail; digest_message.py writes that, digest_links.py has its links
 recall.py         moves delivered mail into Junk, and back
+sweep.py          the second look: judges unread mail again, and stops at unusually many moves
+unread_mover.py   moves or releases a copy for it, once and only while it is unread
+second_look.py    lists its moves, answers its questions, and puts mail back
 self_service.py   what a user sees of their own mail, and does with it
 strictness.py     previews and saves a user's own setting
 rules.py          adds and removes allow and block rules

@@ -33,6 +33,7 @@ from spamd.delivery.next_hop import NextHop, NextHopError
 from spamd.errors import SpamdError
 from spamd.mailboxes.folders import Account, BusyError, Folder, FolderRole
 from spamd.mailboxes.imap import login
+from spamd.mailboxes.recall import has_login
 from spamd.mailboxes.sources import SourceGroup, source_groups
 from spamd.model.lessons import OPERATOR
 from spamd.pipeline import clamd
@@ -90,6 +91,8 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
     for finding, accounts in _check_sources(config):
         readable_accounts += accounts
         yield finding
+    if config.recall.automatic:
+        yield _check_second_look(config)
     yield from _check_store(config, readable_accounts, is_running=is_running)
     yield from _check_dns(config)
     if config.clamd:
@@ -215,6 +218,13 @@ def _check_sorting(source: Source) -> Finding:
         remedy = "take sort out of this source; spamd can still learn from it"
         return Finding(FAIL, subject, str(error), remedy)
     return Finding(OK, subject, "the server can move mail safely")
+
+
+def _check_second_look(config: Config) -> Finding:
+    if has_login(config):
+        return Finding(OK, "second look", "unread mail is judged again when the model or a rule changes")
+    text = "it can release held mail, but has no way into any mailbox, so it moves nothing there"
+    return Finding(WARN, "second look", text, "set recall.imap or recall.doveadm; see docs/mailboxes.md")
 
 
 def _check_store(config: Config, readable_accounts: int, *, is_running: bool) -> Iterator[Finding]:

@@ -4,8 +4,9 @@ A release claims its recipients, sends the message, and only then deletes it. So
 and one that cannot write to the store sends nothing. If its process dies, the message is still held.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,9 @@ RELEASED, DISCARDED = "released", "discarded"  # an outcome's reason
 _PAGE = 500
 _FRONT_ENDS = ("milter", "ESMTP", "LMTP")
 _UNRECORDED_REPLY = "250 Taken earlier; the reply could not be recorded"
+
+# Called with the copies that were delivered, in the transaction that deletes them. Returns whether it taught.
+_RecordRelease = Callable[[Entry], bool]
 
 
 class Release(NamedTuple):
@@ -75,12 +79,25 @@ def release_all(
     for id in dict.fromkeys(map(normalize_id, ids)):
         try:
             with store.held.new_token() as token:
-                released = _release(store, config, id, to, viewer, token, recorder)
+                released = _release(store, config, id, to, viewer, token, partial(_teach, store, recorder))
         except SpamdError as error:
             released = Release(id, error=access.error_text(viewer, error))
         delivered = [access.outcome_for(viewer, each) for each in released.delivered]
         refused = [access.outcome_for(viewer, each) for each in released.refused]
         yield released._replace(delivered=delivered, refused=refused)
+
+
+def release_untaught(
+    store: Store, config: Config, id: str, user: str, *, on_release: Callable[[], None]
+) -> Release:
+    """Release one user's copy with no lesson. `on_release` records the change, in the same transaction."""
+
+    def record(_: Entry) -> bool:
+        on_release()
+        return False
+
+    with store.held.new_token() as token:
+        return _release(store, config, id, (), Viewer.user(user), token, record)
 
 
 def discard_all(
@@ -123,7 +140,13 @@ def _recorder(
 
 
 def _release(
-    store: Store, config: Config, id: str, to: Sequence[str], viewer: Viewer, token: str, recorder: Recorder
+    store: Store,
+    config: Config,
+    id: str,
+    to: Sequence[str],
+    viewer: Viewer,
+    token: str,
+    record: _RecordRelease,
 ) -> Release:
     with store.transaction():
         message = _unclaimed(store, config, id, to, viewer)
@@ -161,7 +184,7 @@ def _release(
     ]
     try:
         taught = bool(delivered) and _record_release(
-            store, config, replace(entry, outcomes=delivered), recorder
+            store, config, replace(entry, outcomes=delivered), record
         )
     except (StoreError, OSError) as error:
         text = f"message {id} was delivered, but is still listed as held"
@@ -184,7 +207,7 @@ def way_out(config: Config, entry: Entry) -> Config:
     return config
 
 
-def _record_release(store: Store, config: Config, released: Entry, recorder: Recorder) -> bool:
+def _record_release(store: Store, config: Config, released: Entry, record: _RecordRelease) -> bool:
     """Record that the next hop has taken a message, and delete it. Return whether it was taught."""
     id, positions = released.id, [outcome.position for outcome in released.outcomes]
     receipts = [_receipt(config, id, position) for position in positions]
@@ -201,19 +224,25 @@ def _record_release(store: Store, config: Config, released: Entry, recorder: Rec
         store.held.drop_recipients(id, positions)
         store.journal.note_release(id, entry.outcomes)
         store.stats.note_release(entry)
-        steps: list[Step[Any]] = []
-        taught, reason = False, "released from held mail"
-        for user in dict.fromkeys(outcome.user for outcome in entry.outcomes):
-            new = lessons.corrections(entry, [user], spam=False, reason=reason, viewer=recorder.viewer)
-            _, forget = lessons.teach_with_inverse(store, new)
-            taught |= bool(new)
-            steps.append(changes.message_step(entry, forget, user))
-            # Delivered mail cannot be held again, so an Undo moves it to Junk.
-            steps.append(Target(entry, user, user).step(MoveCopy.of(entry, to_junk=True, is_required=False)))
-        recorder.add(steps)
+        taught = record(entry)
     for receipt in receipts:
         with suppress(OSError):
             receipt.unlink()
+    return taught
+
+
+def _teach(store: Store, recorder: Recorder, entry: Entry) -> bool:
+    """Teach a released message as ham for those who got it, and record that with its Undo."""
+    steps: list[Step[Any]] = []
+    taught, reason = False, "released from held mail"
+    for user in dict.fromkeys(outcome.user for outcome in entry.outcomes):
+        new = lessons.corrections(entry, [user], spam=False, reason=reason, viewer=recorder.viewer)
+        _, forget = lessons.teach_with_inverse(store, new)
+        taught |= bool(new)
+        steps.append(changes.message_step(entry, forget, user))
+        # Delivered mail cannot be held again, so an Undo moves it to Junk.
+        steps.append(Target(entry, user, user).step(MoveCopy.of(entry, to_junk=True, is_required=False)))
+    recorder.add(steps)
     return taught
 
 

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from enum import StrEnum
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from spamd.admin import changes
 from spamd.admin.access import OPERATOR, Role, Viewer, get_entry, normalize_id
@@ -20,11 +20,12 @@ from spamd.errors import FolderError, SpamdError
 from spamd.mailboxes.imap.connection import ConnectionLostError
 from spamd.mailboxes.recall import RecallAccount, identity_pool, open_account
 from spamd.store.folders import OwnMove
-from spamd.store.journal import Entry, Search, domain_of
+from spamd.store.journal import BY_ADMIN, Entry, Search, domain_of
 from spamd.store.store import Store
 from spamd.text import pluralize
 
 SKIPPED = "skipped as asked"
+SECOND_LOOK = "second look"  # the cause that is stored with its moves
 
 _BY_THE_OPERATOR = "only the operator can put it back"
 _NEVER_DELIVERED = {"reject": "it was refused", "defer": "it was deferred"}
@@ -123,7 +124,8 @@ def recalled(store: Store, targets: Sequence[Target], by_recall_of: str | None =
     moved = {
         (own_move.copy, own_move.owner)
         for own_move in own_moves
-        if own_move.in_junk and (by_recall_of is None or own_move.cause == _cause(by_recall_of))
+        if own_move.in_junk
+        and (own_move.cause == _cause(by_recall_of) if by_recall_of else own_move.cause != SECOND_LOOK)
     }
     return [target._replace(spared=None) for target in targets if (target.entry.id, target.user) in moved]
 
@@ -202,16 +204,25 @@ class MoveCopy(Inverse):
     @classmethod
     def apply(cls, undoing: Undoing, steps: Sequence[Step[Self]]) -> None:
         first = steps[0].inverse  # one change moves all its copies the same way
-        targets = [Target(step.inverse._entry(step.entry), step.user, step.user) for step in steps]
+        targets = [step.inverse.target(step) for step in steps]
         results = move(undoing.store, undoing.config, targets, to_junk=first.to_junk)
-        troubles = describe_troubles(results, undoing.viewer)
-        if first.is_required and any(result.status == RecallStatus.UNREACHED for result in results):
-            moved = sum(result.status == RecallStatus.MOVED for result in results)
-            raise SpamdError(f"that is not undone: {moved} of {len(results)} moved; {'; '.join(troubles)}")
-        undoing.cautions += troubles
+        if first.is_required:
+            require_reached(results, undoing.viewer)
+        undoing.cautions += describe_troubles(results, undoing.viewer)
 
-    def _entry(self, id: str) -> Entry:
-        return Entry(id, self.time, "", message_id=self.message_id, size=self.size, identity=self.identity)
+    def target(self, step: Step[Any]) -> Target:
+        entry = Entry(
+            step.entry, self.time, "", message_id=self.message_id, size=self.size, identity=self.identity
+        )
+        return Target(entry, step.user, step.user)
+
+
+def require_reached(results: Sequence[RecallResult], viewer: Viewer) -> None:
+    """Raise if an Undo could not reach an account, so that it can be tried again."""
+    if any(result.status == RecallStatus.UNREACHED for result in results):
+        moved = sum(result.status == RecallStatus.MOVED for result in results)
+        troubles = "; ".join(describe_troubles(results, viewer))
+        raise SpamdError(f"that is not undone: {moved} of {len(results)} moved; {troubles}")
 
 
 def describe_troubles(results: Sequence[RecallResult], viewer: Viewer = OPERATOR) -> list[str]:
@@ -296,7 +307,7 @@ def _move_copy(
     store: Store, account: RecallAccount, target: Target, to_junk: bool, cause: str | None
 ) -> RecallResult:
     entry, identity = target.entry, target.entry.identity or b""
-    found = account.in_inbox(entry) if to_junk else account.in_junk(entry)
+    found = account.find(entry, in_junk=not to_junk)
     if not found.uids:
         detail = "not in the inbox" if to_junk else "no longer in Junk"
         if store.held.get(entry.id, [target.user]):
@@ -317,6 +328,7 @@ def _move_copy(
             store.own_moves.remove(own_move)
             store.own_moves.add([earlier] if earlier else [])
         raise
+    store.journal.note_later_move(identity, target.user, to_junk=to_junk, by=BY_ADMIN)
     return RecallResult(target, RecallStatus.MOVED, "moved to Junk" if to_junk else "back in the inbox")
 
 

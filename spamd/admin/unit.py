@@ -80,9 +80,9 @@ class Unit:
         return steps
 
     def _runs_sudo(self) -> bool:
-        """Return whether the daemon runs a command that gains privileges. It recalls only for the console."""
+        """Return whether the daemon runs a command that gains privileges, as doveadm may."""
         config, commands = self._config, list(self._helpers)
-        if config.console and config.recall.doveadm and not config.recall.imap:
+        if (config.console or config.recall.automatic) and config.recall.doveadm and not config.recall.imap:
             commands.append(config.recall.doveadm)
         return any(map(_GAINS_PRIVILEGES.search, commands))
 

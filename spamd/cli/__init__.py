@@ -28,6 +28,7 @@ _COMMANDS_BY_MODULE = {
     "learn": ["train", "forget", "history"],
     "recall": ["recall"],
     "rules": ["allow", "block", "rules"],
+    "second_look": ["second-look"],
     "setup": ["init", "config", "doctor", "console-password", "serve"],
     "status": ["status", "stats"],
     "store": ["export", "import", "rebuild", "erase"],

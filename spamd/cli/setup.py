@@ -365,12 +365,16 @@ def _audit_login_change(config: Config, detail: str) -> None:
 
 @click.command("serve")
 @options.config_option
-@click.option("--dry-run", is_flag=True, help="Log what `sort: true` would move to Junk, and move nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Log what `sort` and `recall.automatic` would move, and move nothing."
+)
 def serve_command(config_file: str | None, dry_run: bool) -> None:
     """Run the daemon. SIGHUP reloads the configuration; SIGTERM drains and stops."""
     from spamd.daemon.supervisor import Supervisor
 
     config = load(config_file)
-    if dry_run and not any(source.sort for source in config.learn.sources):
-        raise click.UsageError("--dry-run is for imap sources with `sort: true`, and there is none")
+    if dry_run and not config.recall.automatic and not any(source.sort for source in config.learn.sources):
+        raise click.UsageError(
+            "--dry-run is for `recall.automatic` and imap sources with `sort: true`, and there is none"
+        )
     Supervisor(config, locate(config_file), dry_run=dry_run).run()

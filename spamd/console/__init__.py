@@ -8,5 +8,6 @@ formatting.py  numbers, times and verdicts as the pages show them; the templates
 charts.py      the geometry of the bar charts
 
 The views are api.py, overview.py, messages.py, recall.py, review.py, thresholds.py, rules.py, learning.py,
-digest.py, suspended.py, try_message.py and mine.py, a user's page. Their templates are in `spamd.pages`.
+digest.py, second_look.py, suspended.py, try_message.py and mine.py, a user's page.
+Their templates are in `spamd.pages`.
 """

@@ -4,7 +4,7 @@ from flask import Blueprint, abort, request
 from msgspec.structs import asdict
 
 from spamd import health
-from spamd.admin import access, journal, lessons, rule_preview, stats
+from spamd.admin import access, journal, lessons, rule_preview, second_look, stats
 from spamd.admin.changes import change_as_json
 from spamd.admin.journal import Json, entry_as_json
 from spamd.admin.rules import rule_as_json
@@ -144,6 +144,16 @@ def rules() -> Json:
 @access.operators
 def suspended() -> Json:
     return {"suspended": list(map(suspension_as_json, current.store().outgoing.suspensions()))}
+
+
+@routes.get("/second-look")
+@access.operators
+def second_looks() -> Json:
+    store = current.store()
+    return {
+        "waiting": list(map(second_look.copy_as_json, second_look.waiting(store))),
+        "moves": list(map(second_look.copy_as_json, second_look.latest_moves(store, _limit()))),
+    }
 
 
 @routes.get("/rules/preview")

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from flask import Blueprint, render_template, url_for
 
-from spamd.admin import access, stats
+from spamd.admin import access, second_look, stats
 from spamd.admin.status import Status, read_status
 from spamd.config import Config
 from spamd.console import charts, current, params
@@ -36,13 +36,14 @@ class Advice(NamedTuple):
     title: str
     remedy: str
     command: str = ""
+    page: str = ""  # the endpoint of the page on which to answer
 
     @classmethod
     def of(cls, condition: Condition) -> "Advice":
         is_fault = condition.level == "fault"
-        return cls(
-            "problem" if is_fault else "caution", sentence(condition.problem), sentence(condition.remedy)
-        )
+        level: Literal["problem", "caution"] = "problem" if is_fault else "caution"
+        page = "second_look.page" if condition.name == second_look.ASKING else ""
+        return cls(level, sentence(condition.problem), sentence(condition.remedy), page=page)
 
 
 @routes.get("/")

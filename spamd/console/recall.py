@@ -45,7 +45,7 @@ def move_to_junk(id: str) -> ResponseReturnValue:
     if all(target.spared for target in targets):
         raise SpamdError("tick at least one copy first")
     results = recall.recall(current.store(), current.config(), id, targets, current.actor(), current.viewer())
-    return _report(results, "moved to Junk")
+    return report(results, "moved to Junk")
 
 
 @routes.post("/messages/<id>/unrecall")
@@ -57,7 +57,7 @@ def put_back(id: str) -> ResponseReturnValue:
     results = recall.put_back(
         current.store(), current.config(), id, targets, current.actor(), current.viewer()
     )
-    return _report(results, "put back")
+    return report(results, "put back")
 
 
 @routes.app_template_filter("checkbox_value")
@@ -79,7 +79,7 @@ def _is_ticked(target: Target) -> bool:
     return value in form.getlist("ticked") if value in form.getlist("listed") else "unlisted" in form
 
 
-def _report(results: Sequence[RecallResult], moved: str) -> ResponseReturnValue:
+def report(results: Sequence[RecallResult], moved: str) -> ResponseReturnValue:
     statuses = [result.status for result in results]
     count = statuses.count(RecallStatus.MOVED)
     others = "".join(f", {total:,} {words}" for total, words in recall.not_moved(results))

@@ -32,7 +32,7 @@ class Context:
         self, config: Config, config_path: Path | None, processes: int, *, dry_run: bool = False
     ) -> None:
         self.config_path = config_path
-        self.dry_run = dry_run  # sources with `sort` move nothing
+        self.dry_run = dry_run  # sources with `sort` and the second look move nothing
         # Only the supervisor reads the file. It sends each child SIGHUP once it has put a new one here.
         self.config = SharedValue(config, _CONFIG_BYTES)
         self.state = SharedModelState(config.model.slots)

@@ -13,6 +13,7 @@ from spamd.admin import suspensions
 from spamd.config import Config
 from spamd.daemon.context import Context, Listener
 from spamd.daemon.digests import DigestSender
+from spamd.daemon.second_look import SecondLookThread
 from spamd.errors import StoreError
 from spamd.mailboxes.poller import Poller
 from spamd.mailboxes.sorter import SorterThreads
@@ -46,6 +47,7 @@ def run(context: Context, _: Sequence[Listener]) -> None:
     os.nice(_NICENESS)
     poller, sorting = _start_threads(context)
     digests = DigestSender(context.config.get())
+    second_look = SecondLookThread(context)
     raised: Sequence[health.Condition] = ()
     while True:
         pause = _RETRY_SECONDS if learner.trouble else _TICK_SECONDS
@@ -58,6 +60,8 @@ def run(context: Context, _: Sequence[Listener]) -> None:
             poller, sorting = _start_threads(context)
             digests.stop()
             digests = DigestSender(context.config.get())
+            second_look.stop()
+            second_look = SecondLookThread(context)
             learner.next_chores.restart(0)
         learner.step()
         context.counters.set("failing_sources", len(poller.problems) + len(sorting.problems))
@@ -66,6 +70,7 @@ def run(context: Context, _: Sequence[Listener]) -> None:
     sorting.stop()
     poller.stop()
     digests.stop()
+    second_look.stop()
     learner.model.save()
 
 

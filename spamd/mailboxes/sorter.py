@@ -40,7 +40,7 @@ from spamd.pipeline.blocking import BlockingPipeline
 from spamd.pipeline.envelope import Envelope
 from spamd.pipeline.result import ScanResult
 from spamd.pipeline.scan import ScanRequest
-from spamd.store.folders import Bookmark, OwnMove
+from spamd.store.folders import SORTING, Bookmark, OwnMove
 from spamd.store.ledger import Selection
 from spamd.store.store import Store, open_store
 from spamd.store.writer import journal_writer
@@ -88,7 +88,7 @@ class Sorter:
         self._pipeline, self._pool, self._dry_run = pipeline, pool, dry_run
         self._account, self._owner = login.account_name(source), imap_owner(source, config)
         self._names = FolderNames(config.learn.junk_folders, config.learn.trash_folders)
-        self._cause = f"sort {self._account}"
+        self._cause = SORTING + self._account
         self._dry_bookmark: Bookmark | None = None
 
     def finish_moves(self, store: Store, connection: ImapConnection) -> None:

@@ -11,6 +11,7 @@ clamd.py          the step that asks ClamAV
 outgoing.py       the step that counts a login's mail, and suspends the login past a limit
 scan.py           the step that runs in a sandbox: reading and scoring
 rule_facts.py     what rules ask of a message, from a scan or from the journal
+rescan.py         the journal's mail judged again, for a second look
 result.py         what comes back: each recipient's decision, the headers, the journal entry
 blocking.py       the same pipeline for callers without an event loop
 """

@@ -169,7 +169,7 @@ class Scanner:
             for address, own_features in zip(message.request.envelope.recipients, by_recipient, strict=True)
         ]
         wants_reasons = any(message.request.wants_reasons for message in messages)
-        assessed = iter(_assess(scorer, jobs, broken_down=wants_reasons))
+        assessed = iter(assess_each(scorer, jobs, broken_down=wants_reasons))
         minhashes = minhashes_of([by_recipient[0] for by_recipient in features]) if wants_reasons else []
 
         scans = []
@@ -249,7 +249,7 @@ class Scanner:
         return addressees.has_outsider(envelope.recipients, envelope.sender or "", self._site_domains)
 
 
-def _assess(scorer: Scorer, jobs: list[tuple[Features, int]], *, broken_down: bool) -> list[Assessment]:
+def assess_each(scorer: Scorer, jobs: list[tuple[Features, int]], *, broken_down: bool) -> list[Assessment]:
     """Assess each pair of features and user. The shared model weighs the same features only once."""
     users_by_features: dict[int, tuple[Features, set[int]]] = {}
     for features, user in jobs:

@@ -19,6 +19,8 @@ from spamd.text import storable
 # Where a message was last seen in an account: its place, the place of each delivery, and whether settled.
 Location = tuple[str, Mapping[str, str], bool]
 
+SORTING = "sort "  # followed by the account, it is the cause of the sorter's moves
+
 _LOCATION_SECONDS = 60 * 24 * 3600  # long enough for a message to come back out of Trash
 _OWN_MOVE_SECONDS = 90 * 24 * 3600
 _SET_ASIDE_SECONDS = 30 * 24 * 3600
@@ -154,6 +156,10 @@ class OwnMove(NamedTuple):
     in_junk: bool = True  # whether it was moved into Junk, or out of it
     seen: bool = False  # the learner has found it there
     time: float = 0
+
+    @property
+    def is_by_sorter(self) -> bool:
+        return self.cause.startswith(SORTING)
 
     def started_from(self, copy_name: str) -> bool:
         """Whether the sorter moved the copy with this name, which is its UIDVALIDITY, a dot and its UID."""

@@ -275,6 +275,9 @@ class Ledger:
         query = f"{_STANDING_LESSONS} AND message IN ({{}}) ORDER BY message"
         return list(_taught_messages(self._database.rows_in(query, messages)))
 
+    def taught_of(self, identities: Iterable[bytes]) -> list[TaughtMessage]:
+        return self.taught_among(self._numbers_of(identities).values())
+
     def changes(self, since: LedgerPosition, limit: int) -> Changes | None:
         """Return the effect of the next events, or None if `since` is compacted or of another history."""
         with self._database.transaction(write=False):

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from spamd.store import schema
-from spamd.store.database import Database, Row
+from spamd.store.database import Database, Row, StoredCounter
 from spamd.store.journal import MICROSECONDS, sanitize
 
 UNREAD_SECONDS = 2 * 24 * 3600  # older mail is not judged again
@@ -48,6 +48,7 @@ class WatchedCopy(NamedTuple):
 class UnreadCopies:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.answers = StoredCounter(database, "second look answers")  # renewed by each of the operator's
 
     def unwatched_entries(self, since: float) -> Iterator[list[str]]:
         """Yield the ids of the entries that have a delivered or held copy with no row, a page at a time."""

@@ -15,14 +15,13 @@ from spamd.store.folders import Bookmark, OwnMove
 from spamd.store.journal import Entry, RecipientOutcome
 from spamd.store.store import open_store
 from tests.support import mail
-from tests.support.imap import ImapServer, User, journal_of, lessons_of
+from tests.support.imap import MASTER, ImapServer, User, journal_of, lessons_of
 from tests.support.passing import DAY, entry, record
 from tests.support.servers import PASSWORD
 from tests.support.waiting import program
 
 pytest_plugins = ["tests.support.stores"]
 
-MASTER = f"passdb {{\n driver = static\n args = password={PASSWORD}\n master = yes\n}}"
 TEXT = "Your mailbox at the office will close on Friday unless you confirm who you are. " + " ".join(
     f"Step {number} of the form asks for detail {number * 7}." for number in range(12)
 )

@@ -13,6 +13,8 @@ from spamd.store.store import open_store
 from tests.support.servers import PASSWORD, Dovecot
 from tests.support.waiting import free_port
 
+MASTER = f"passdb {{\n driver = static\n args = password={PASSWORD}\n master = yes\n}}"
+
 
 class User:
     def __init__(self, dovecot, address):
@@ -55,11 +57,12 @@ class Proxy:
         self.on_command = self.on_reply = lambda line: line
         self._dovecot = dovecot
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def source(self, site, address, **more):
         site.environment["IMAP_SECRET"] = PASSWORD
-        url = f"imap://{address.replace('@', '%40')}@127.0.0.1:{self._listener.getsockname()[1]}"
+        url = f"imap://{address.replace('@', '%40')}@127.0.0.1:{self.port}"
         secret = {} if "password_command" in more else {"password_env": "IMAP_SECRET"}
         return {"imap": url, **secret, **more}
 

@@ -1,6 +1,7 @@
 """One IMAP connection. Only `move` and `make_junk` change the account. Raises FolderError."""
 
 import imaplib
+import re
 import select
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,10 @@ _SEARCH_BATCH = 50_000  # the reply is one line, of which imaplib takes a megaby
 _FLAGS_BATCH = 500
 _FIRST_PIECE_BYTES, _LATER_PIECE_BYTES = 512 * 1024, 4 * 1024 * 1024
 _STOP_CHECK_SECONDS = 0.5
+# Not every keyword: servers set some of their own, such as $HasAttachment.
+_USERS_MARK = re.compile(
+    r"\\(seen|flagged|answered|deleted|draft)|\$?(not|non)?junk|\$(forwarded|phishing|label\d)", re.IGNORECASE
+)
 
 Attributes = dict[bytes, Any]  # of one message, as FETCH gives them
 
@@ -137,7 +142,7 @@ class ImapConnection:
         wanted = ["FLAGS", "INTERNALDATE", "RFC822.SIZE", f"BODY.PEEK[{section}]<0.{_FIRST_PIECE_BYTES}>"]
         for start in range(0, len(uids), FETCH_BATCH):
             for uid, attributes in self.client.fetch(uids[start : start + FETCH_BATCH], wanted).items():
-                if first_piece := _body_in(attributes):
+                if first_piece := body_in(attributes):
                     size = attributes.get(b"RFC822.SIZE", len(first_piece))
                     pieces = self._pieces(uid, section, first_piece)
                     with suppress(_ExpungedError):
@@ -156,7 +161,7 @@ class ImapConnection:
             reply = self.client.fetch([uid], [f"BODY.PEEK[{section}]<{offset}.{asked}>"])
             if uid not in reply:
                 raise _ExpungedError
-            piece = _body_in(reply[uid])
+            piece = body_in(reply[uid])
 
     def check_can_move(self) -> None:
         if not self.has("MOVE") and not self.has("UIDPLUS"):
@@ -165,20 +170,31 @@ class ImapConnection:
                 "without expunging others; nothing is moved"
             )
 
-    def move(self, mailbox: str, validity: int, uids: Sequence[int], target: str) -> None:
-        """Move messages with their flags, touching no others. An interruption loses no mail."""
+    def are_untouched(self, uids: Sequence[int]) -> bool:
+        """Return whether all these messages of the open mailbox are still there, unread and unmarked."""
+        return {uid for uid, each in self.attributes(uids, ["FLAGS"]) if is_untouched(each)} >= set(uids)
+
+    def move(
+        self, mailbox: str, validity: int, uids: Sequence[int], target: str, *, only_untouched: bool = False
+    ) -> bool:
+        """Move messages with their flags, touching no others. An interruption loses no mail.
+
+        With `only_untouched`, look at their flags last of all, and return False if that prevents the move.
+        """
         self.check_can_move()
         with translating(f"{self.name}/{mailbox}"):
             if self.client.select_folder(mailbox)[b"UIDVALIDITY"] != validity:
                 raise FolderError(f"{self.name}/{mailbox} has been renumbered; nothing was moved")
-            if self.has("MOVE"):
+            may_move = not only_untouched or self.are_untouched(uids)
+            if may_move and self.has("MOVE"):
                 self.client.move(uids, target)
-            else:
+            elif may_move:
                 self.client.copy(uids, target)
                 self.client.delete_messages(uids, silent=True)
                 self.client.uid_expunge(uids)
         with self.examined(mailbox):
             pass  # CLOSE after SELECT would expunge what the user has marked deleted
+        return may_move
 
     def make_junk(self, names: FolderNames) -> str:
         """Return the Junk folder's name, after creating the folder if there is none."""
@@ -228,8 +244,17 @@ def translating(name: str) -> Iterator[None]:
 
 
 def flags_of(attributes: Attributes) -> str:
-    marks = [str(mark, "latin-1") for mark in attributes.get(b"FLAGS", ()) if isinstance(mark, bytes)]
+    marks = _marks_in(attributes)
     return flags(read=r"\Seen" in marks, keywords=marks)
+
+
+def is_untouched(attributes: Attributes) -> bool:
+    """Return whether a message has none of the flags and keywords that a user's deeds leave."""
+    return not any(map(_USERS_MARK.fullmatch, _marks_in(attributes)))
+
+
+def _marks_in(attributes: Attributes) -> list[str]:
+    return [str(mark, "latin-1") for mark in attributes.get(b"FLAGS", ()) if isinstance(mark, bytes)]
 
 
 def junk_among(mailboxes: Sequence[ImapMailbox], names: FolderNames) -> str | None:
@@ -244,5 +269,5 @@ def _arrival(attributes: Attributes) -> float:
     return float(moment.timestamp()) if moment else time.time()
 
 
-def _body_in(attributes: Attributes) -> bytes:
+def body_in(attributes: Attributes) -> bytes:
     return next((value for key, value in attributes.items() if key.startswith(b"BODY[") and value), b"")

@@ -1,0 +1,245 @@
+"""One pass of the second look: judges recent unread mail again, and moves what is now clearly wrong.
+
+Start at `Sweeper.sweep`. policy/second_look.py decides on each copy, and unread_mover.py moves it. Only the
+daemon sweeps, under a lease. Raises StoreError.
+"""
+
+import logging
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from spamd.admin import access
+from spamd.admin.held import DISCARDED, RELEASED
+from spamd.admin.unread_mover import Proposal, UnreadMover
+from spamd.config import Config
+from spamd.config.users import candidates
+from spamd.config.values import DAY
+from spamd.evidence.signs import VIRUS
+from spamd.model.lessons import OPERATOR, LabelSource, Lesson
+from spamd.model_state import ModelState
+from spamd.networks import is_in
+from spamd.pipeline import rescan
+from spamd.pipeline.rescan import RescanPool, RescanRequest, place_of
+from spamd.policy.second_look import REPORTS_WITHIN, Place, Reports, latest_reports
+from spamd.policy.verdict import UNJUDGED
+from spamd.store.journal import Entry, RecipientOutcome
+from spamd.store.ledger import Selection
+from spamd.store.store import Store
+from spamd.store.unread import UNREAD_SECONDS, CopyStage, WatchedCopy
+
+# A day's moves are unusually many past a multiple of the site's usual number. That is kept between two
+# shares of the unread mail, so that it cannot be raised without end, and is never below the floor.
+_USUAL_FACTOR, _USUAL_DAYS = 3, 7
+_LEAST_SHARE, _MOST_SHARE = 0.05, 0.25
+_FLOOR = 20
+
+_LATE_ENTRY_SECONDS = 15 * 60  # an entry may reach the journal, or gain a mailbox, after later ones
+_log = logging.getLogger(__name__)
+
+
+class SweepResult(NamedTuple):
+    judged: int  # copies
+    retry_at: float = math.inf  # when a move that had to wait can be tried again
+
+
+class Sweeper:
+    def __init__(self, config: Config, state: ModelState, mover: UnreadMover, *, dry_run: bool) -> None:
+        """In a dry run, log what would be moved, and neither move it nor ask the operator."""
+        self._config, self._state, self._mover, self._dry_run = config, state, mover, dry_run
+        self._watched_until = 0.0
+        self._reports: tuple[list[int], Reports] = [], Reports([])  # with the lessons that they are made of
+        self._logged: set[tuple[str, str]] = set()
+
+    def sweep(self, store: Store, stopping: Callable[[], bool]) -> SweepResult:
+        self._mover.begin_sweep()
+        if not self._dry_run:
+            self._mover.settle_interrupted(store)
+        self._watch_new_mail(store)
+        self._mover.survey(store, self._untouched(store, _movable(store)))
+        copies = _movable(store)
+        proposals = list(self._judge(store, copies, stopping))
+        if self._dry_run:
+            self._log_dry_run(store, proposals)
+        elif not stopping():
+            self._withdraw_questions(store, copies, proposals)
+            self._move(store, self._within_limit(store, proposals))
+        return SweepResult(len(copies), self._mover.retry_at)
+
+    def _watch_new_mail(self, store: Store) -> None:
+        now = time.time()
+        since = max(self._watched_until - _LATE_ENTRY_SECONDS, now - UNREAD_SECONDS)
+        for ids in store.unread.unwatched_entries(since):
+            store.unread.add(
+                [
+                    WatchedCopy(entry.id, outcome.user, entry.identity or b"", entry.time, place_of(outcome))
+                    for entry in store.journal.with_ids(ids)
+                    for outcome in entry.outcomes
+                    if self._may_be_moved(entry, outcome)
+                ]
+            )
+        self._watched_until = now
+
+    def _may_be_moved(self, entry: Entry, outcome: RecipientOutcome) -> bool:
+        """Return whether, as far as the journal tells, the copy lies where its verdict put it."""
+        is_own = outcome.verdict == UNJUDGED.label or entry.login is not None
+        if is_own or not entry.packed or not outcome.user or VIRUS in entry.signs:
+            return False
+        if outcome.moved_to or outcome.reason in (RELEASED, DISCARDED):
+            return False
+        if outcome.action == "hold":
+            # What its recipient could not release, a second look does not release for them.
+            bar = access.bar_to_release(access.Viewer.user(outcome.user), replace(entry, outcomes=[outcome]))
+            return not bar and not is_in(entry.client, self._config.own_networks)
+        is_refused = (outcome.reply or "").startswith(("4", "5"))
+        return outcome.action == "deliver" and not is_refused and not entry.is_from_milter(outcome)
+
+    def _untouched(self, store: Store, copies: Sequence[WatchedCopy]) -> list[WatchedCopy]:
+        """Return the copies that nobody is known to have dealt with, and close the others."""
+        identities = {copy.identity for copy in copies}
+        touched = store.unread.handled(identities)
+        touched |= {
+            (own_move.identity, own_move.owner)
+            for own_move in store.own_moves.all_of("", identities)
+            if not own_move.is_by_sorter
+        }
+        marked = set()
+        for identity, lessons in _lessons_on(store, identities).items():
+            for lesson in lessons:
+                if lesson.owner == OPERATOR and lesson.authority.is_deliberate:
+                    marked.add(identity)
+                elif lesson.authority is not LabelSource.AUTOLEARN:
+                    touched.add((identity, lesson.owner))
+        untouched, closed = [], []
+        for copy in copies:
+            names = candidates(copy.user, self._config.users)
+            if copy.identity in marked or any((copy.identity, name) in touched for name in names):
+                closed.append(copy)
+            else:
+                untouched.append(copy)
+        store.unread.advance(closed, CopyStage.CLOSED)
+        return untouched
+
+    def _judge(
+        self, store: Store, copies: Sequence[WatchedCopy], stopping: Callable[[], bool]
+    ) -> Iterator[Proposal]:
+        by_entry: dict[str, list[WatchedCopy]] = defaultdict(list)
+        for copy in copies:
+            by_entry[copy.entry].append(copy)
+        if not (ids := list(by_entry)):
+            return
+        with rescan.rescan_pool(self._config, self._state, self._current_reports(store)) as pool:
+            for start in range(0, len(ids), rescan.BATCH):
+                if stopping():
+                    return
+                batch = {id: by_entry[id] for id in ids[start : start + rescan.BATCH]}
+                yield from self._judge_batch(store, pool, batch)
+
+    def _judge_batch(
+        self, store: Store, pool: RescanPool, by_entry: dict[str, list[WatchedCopy]]
+    ) -> Iterator[Proposal]:
+        copies = {(copy.entry, copy.user, copy.place): copy for each in by_entry.values() for copy in each}
+        entries = []
+        for entry in store.journal.with_ids(by_entry):
+            outcomes = [
+                outcome
+                for outcome in entry.outcomes
+                if (entry.id, outcome.user, place_of(outcome)) in copies
+                and self._may_be_moved(entry, outcome)
+            ]
+            if outcomes:
+                entries.append(replace(entry, outcomes=outcomes))
+        lessons = _lessons_on(store, {entry.identity or b"" for entry in entries})
+        requests = [RescanRequest(entry, lessons.get(entry.identity or b"", ())) for entry in entries]
+        judged: set[WatchedCopy] = set()
+        for entry, (moves, overrun) in zip(entries, pool.read(requests), strict=True):
+            if moves is None:
+                _log.warning("message %s gets no second look: %s", entry.id, overrun)
+                continue
+            # A user may have got the message at two addresses, with a rule for only one of them.
+            by_copy = defaultdict(list)
+            for outcome, move in zip(entry.outcomes, moves, strict=True):
+                by_copy[copies[entry.id, outcome.user, place_of(outcome)]].append(move)
+            judged.update(by_copy)
+            outline = replace(entry, outcomes=(), packed=None, reasons=None, stages=(), grounds=())
+            for copy, [move, *others] in by_copy.items():
+                if move and all(others):
+                    yield Proposal(copy._replace(reason=move.reason), outline)
+        store.unread.advance([copy for copy in copies.values() if copy not in judged], CopyStage.CLOSED)
+
+    def _current_reports(self, store: Store) -> Reports:
+        lessons = latest_reports(store.ledger.standing_lessons(Selection(since=time.time() - REPORTS_WITHIN)))
+        if (numbers := [lesson.seq for lesson in lessons]) != self._reports[0]:
+            self._reports = numbers, Reports(rescan.read_reports(store, self._config, lessons))
+        return self._reports[1]
+
+    def _withdraw_questions(
+        self, store: Store, copies: Sequence[WatchedCopy], proposals: Sequence[Proposal]
+    ) -> None:
+        """Stop asking about the copies that should no longer move, as after a wrong lesson was undone."""
+        wanted = {(copy.entry, copy.user) for copy, _ in proposals}
+        asked = [copy for copy in copies if copy.stage is not CopyStage.OPEN]
+        store.unread.advance(
+            [copy for copy in asked if (copy.entry, copy.user) not in wanted], CopyStage.OPEN
+        )
+
+    def _within_limit(self, store: Store, proposals: Sequence[Proposal]) -> list[Proposal]:
+        """Return the moves to make now. If the new ones are unusually many, ask the operator about them."""
+        by_stage = defaultdict(list)
+        for proposal in proposals:
+            by_stage[proposal.copy.stage].append(proposal)
+        new, approved = by_stage[CopyStage.OPEN], by_stage[CopyStage.APPROVED]
+        if not new:
+            return approved
+        allowed = moves_allowed(store) - len(by_stage[CopyStage.ASKED])
+        if len(new) > allowed:  # only those that are really unread count
+            new = self._mover.still_unread(store, new)
+        if len(new) <= allowed:
+            return approved + new
+        if asked := store.unread.advance([copy for copy, _ in new], CopyStage.ASKED):
+            _log.warning("a second look would move unusually much; %d more copies wait for you", len(asked))
+        return approved
+
+    def _move(self, store: Store, proposals: Sequence[Proposal]) -> None:
+        # Judging takes a while, in which somebody may have dealt with a copy.
+        untouched = set(self._untouched(store, [copy for copy, _ in proposals]))
+        self._mover.move(store, [proposal for proposal in proposals if proposal.copy in untouched])
+
+    def _log_dry_run(self, store: Store, proposals: Sequence[Proposal]) -> None:
+        new = [each for each in proposals if (each.copy.entry, each.copy.user) not in self._logged]
+        for copy, entry in self._mover.still_unread(store, new):
+            self._logged.add((copy.entry, copy.user))
+            what = "move to Junk" if copy.place == Place.INBOX else "move to the inbox"
+            details = {"id": entry.id, "to": copy.user, "subject": entry.subject, "reason": copy.reason}
+            _log.info("a second look would %s", what, extra={"details": details})
+
+
+def moves_allowed(store: Store) -> int:
+    """Return how many more copies may be moved without asking.
+
+    All the moves of the last 24 hours count, so that many small sweeps meet the same limit as one large
+    one. The operator's yes starts the count anew.
+    """
+    now = time.time()
+    moves = store.unread.at(CopyStage.MOVED, CopyStage.MOVING, since=now - (1 + _USUAL_DAYS) * DAY)
+    by_days_ago = Counter(int((now - move.changed) // DAY) for move in moves)
+    usual = median(by_days_ago[days] for days in range(1, 1 + _USUAL_DAYS))
+    counted_from = max([now - DAY, *(move.changed for move in moves if move.is_approved)])
+    made = sum(move.changed > counted_from for move in moves)
+    unread = made + store.unread.count(CopyStage.OPEN) + store.unread.count(CopyStage.ASKED)
+    limit = min(max(_USUAL_FACTOR * usual, _LEAST_SHARE * unread), _MOST_SHARE * unread)
+    return max(_FLOOR, int(limit)) - made
+
+
+def _movable(store: Store) -> list[WatchedCopy]:
+    copies = store.unread.at(CopyStage.OPEN, CopyStage.ASKED, CopyStage.APPROVED)
+    return [copy for copy in copies if copy.arrived > time.time() - UNREAD_SECONDS]
+
+
+def _lessons_on(store: Store, identities: set[bytes]) -> dict[bytes, Sequence[Lesson]]:
+    return {taught.identity: taught.lessons for taught in store.ledger.taught_of(identities)}

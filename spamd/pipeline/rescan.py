@@ -1,0 +1,151 @@
+"""Judges the journal's mail again with today's model and rules, and asks policy whether a copy should move.
+
+It works from the stored extract and signs, in a sandbox, and asks neither the DNS nor ClamAV.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from spamd.config import Config
+from spamd.evidence.features import Features, featurize
+from spamd.evidence.signs import VIRUS
+from spamd.mail.extract import Depth, Extract
+from spamd.model.lessons import Lesson
+from spamd.model.scoring import Assessment, Scorer
+from spamd.model.tables import Tables
+from spamd.model_state import ModelState
+from spamd.pipeline import rule_facts
+from spamd.pipeline.scan import assess_each
+from spamd.policy.conditions import Traits
+from spamd.policy.decision import GTUBE, Facts, decide, thresholds_of
+from spamd.policy.rules import Recipient, Sender, recipient_at
+from spamd.policy.second_look import Move, Place, Report, Reports, UnreadCopy, reconsider
+from spamd.sandbox.pool import BlockingPool
+from spamd.store.extracts import DAMAGED, unpack
+from spamd.store.journal import Entry, RecipientOutcome
+from spamd.store.ledger import Event
+from spamd.store.store import Store
+from spamd.training.teaching import whole_message_pool
+
+BATCH = 32  # messages
+
+
+class RescanRequest(NamedTuple):
+    entry: Entry  # with only the outcomes that are to be judged again
+    lessons: Sequence[Lesson]  # everybody's that stand on it
+
+
+# It gives a move or None for each of a request's outcomes.
+RescanPool = BlockingPool[RescanRequest, list[Move | None]]
+
+
+class _StoredMessage(NamedTuple):
+    request: RescanRequest
+    extract: Extract
+    sender: Sender
+    traits: Traits
+    recipients: list[Recipient]
+
+
+def place_of(outcome: RecipientOutcome) -> Place:
+    """Return where its verdict has put a copy that was delivered or held."""
+    if outcome.action == "hold":
+        return Place.HOLD
+    return Place.JUNK if outcome.is_in_junk else Place.INBOX
+
+
+def rescan_pool(config: Config, state: ModelState, reports: Reports) -> RescanPool:
+    return BlockingPool(_Rescanner(config, state, reports).rescan, [Depth.WHOLE])
+
+
+def read_reports(store: Store, config: Config, lessons: Sequence[Event]) -> Iterator[Report]:
+    """Yield these lessons with their messages' features. One that is damaged or has gone is left out."""
+    with whole_message_pool(partial(_features_of, config.authserv_id)) as pool:
+        for start in range(0, len(lessons), BATCH):
+            batch = lessons[start : start + BATCH]
+            packed = store.ledger.packed(lesson.message for lesson in batch)
+            identities = store.ledger.identities_of(packed)
+            wire_signs = store.wire_signs.of(identities.values())
+            batch = [lesson for lesson in batch if lesson.message in identities]
+            jobs = [(packed[each.message], wire_signs.get(identities[each.message])) for each in batch]
+            for lesson, (features, _) in zip(batch, pool.read(jobs), strict=True):
+                if features:
+                    yield Report(lesson.owner, bool(lesson.spam), lesson.time, features)
+
+
+def _features_of(authserv_id: str | None, stored: tuple[bytes, tuple[str, ...] | None]) -> Features | None:
+    packed, wire_signs = stored
+    extract = unpack(packed)
+    return None if extract is DAMAGED else featurize([extract], authserv_id, [wire_signs])[0]
+
+
+class _Rescanner:
+    def __init__(self, config: Config, state: ModelState, reports: Reports) -> None:
+        self._config, self._state, self._reports = config, state, reports
+
+    def rescan(self, jobs: Iterable[tuple[RescanRequest, Depth]]) -> list[list[Move | None]]:
+        messages = [self._read(request) for request, _ in jobs]
+        features = self._featurize(messages)
+        recipients = [recipient for message in messages for recipient in message.recipients]
+        assessments = self._state.read(partial(self._assess, features, recipients))
+        scored = zip(features, assessments, strict=True)
+        return [self._moves(message, list(islice(scored, len(message.recipients)))) for message in messages]
+
+    def _read(self, request: RescanRequest) -> _StoredMessage:
+        entry = request.entry
+        recipients = [
+            recipient_at(outcome.recipient, self._config.users, outcome.original_recipient)
+            for outcome in entry.outcomes
+        ]
+        sender, traits = rule_facts.of_entry(self._config, entry)
+        return _StoredMessage(request, unpack(entry.packed or b""), sender, traits, recipients)
+
+    def _featurize(self, messages: Sequence[_StoredMessage]) -> list[Features]:
+        """Return the features of each copy. Its signs on arrival include those that only the wire knew."""
+        copies = [(index, tuple(signs)) for index, each in enumerate(messages) for signs in each.traits.signs]
+        variants = list(dict.fromkeys(copies))
+        extracts = [messages[index].extract for index, _ in variants]
+        found = featurize(extracts, self._config.authserv_id, [signs for _, signs in variants])
+        by_variant = dict(zip(variants, found, strict=True))
+        return [by_variant[copy] for copy in copies]
+
+    def _assess(
+        self, features: Sequence[Features], recipients: Sequence[Recipient], tables: Tables
+    ) -> list[Assessment]:
+        model = self._config.model
+        scorer = Scorer(tables, kind=model.kind, alpha=model.alpha, tfidf=model.tfidf)
+        users = [scorer.user(recipient.users) for recipient in recipients]
+        return assess_each(scorer, list(zip(features, users, strict=True)), broken_down=False)
+
+    def _moves(
+        self, message: _StoredMessage, scored: Sequence[tuple[Features, Assessment]]
+    ) -> list[Move | None]:
+        config, rules, (entry, lessons) = self._config, self._state.rules, message.request
+        if message.extract is DAMAGED:
+            return [None] * len(scored)
+        matches = rules.find(message.sender, message.recipients, config.allow_senders, message.traits)
+        facts = Facts(GTUBE in message.extract.text, may_refuse=False, has_virus=VIRUS in entry.signs)
+        moves = []
+        for outcome, recipient, match, (features, assessment) in zip(
+            entry.outcomes, message.recipients, matches, scored, strict=True
+        ):
+            place = place_of(outcome)
+            own_facts, strictness = (
+                facts._replace(may_hold=place is Place.HOLD),
+                rules.strictness_of(recipient),
+            )
+            decision = decide(assessment, own_facts, config, recipient, match.applied, strictness)
+            copy = UnreadCopy(
+                place,
+                recipient.users,
+                features,
+                lessons,
+                entry.time,
+                outcome.model_probability,
+                outcome.reason,
+            )
+            thresholds = strictness.applied_to(thresholds_of(config, recipient))
+            moves.append(reconsider(copy, decision.with_rules(match), thresholds, self._reports))
+        return moves

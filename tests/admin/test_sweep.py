@@ -1,0 +1,287 @@
+"""Sweeps, one at a time, over a journal and the real Dovecot that has its mail. Rules decide here."""
+
+import itertools
+import re
+import time
+
+import pytest
+
+from spamd.admin import changes, recall, second_look, sweep
+from spamd.admin.sweep import Sweeper
+from spamd.admin.unread_mover import UnreadMover
+from spamd.errors import SpamdError
+from spamd.mailboxes.recall import RecallAccount, identity_pool
+from spamd.model_state import FixedModelState
+from spamd.store.store import open_store
+from spamd.store.unread import CopyStage, WatchedCopy
+from spamd.training.follower import current_tables
+from tests.support import mail, passing
+from tests.support.imap import MASTER, ImapServer, Proxy, User
+from tests.support.passing import DAY
+from tests.support.servers import PASSWORD
+
+pytest_plugins = ["tests.support.stores"]
+
+SENDER = "offers@mega.example"
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def dovecot():
+    with ImapServer(MASTER) as server:
+        yield server
+
+
+class Office:
+    """A site whose mail is put into the journal and the mailboxes directly, and that has blocked SENDER."""
+
+    def __init__(self, site, dovecot, pool):
+        self.site, self.dovecot, self.pool = site, dovecot, pool
+        (site.path / "password").write_text(PASSWORD)
+        self.log_in_at(dovecot.plain_port)
+        self.store = open_store(site.config)
+        site.run("block", SENDER)
+
+    def log_in_at(self, port):
+        master = {"imap": f"imap://admin@127.0.0.1:{port}", "password_file": "password", "doveadm": "off"}
+        self.site.configure(recall=master | {"automatic": True})
+
+    def user(self):
+        address = f"user{next(_numbers)}@example.org"
+        user = User(self.dovecot, address)
+        user.address = address
+        return user
+
+    def deliver(self, user, subject, flags=None, folder="INBOX", sender=SENDER, **fields):
+        message_id = f"<{next(_numbers)}@mega.example>"
+        raw = mail.message("Hello.", subject, sender, f"Message-ID: {message_id}\n")
+        user.put(folder, raw, flags)
+        fields = {"age": 3600, "message_id": message_id, "author_address": sender} | fields
+        return passing.record(self.store, passing.entry(raw, [user.address], **fields))[0]
+
+    def start(self, dry_run=False):
+        """As a daemon that has just started."""
+        config = self.site.config
+        self.mover = UnreadMover(config, self.pool, lambda: False, lambda: None)
+        state = FixedModelState(config, current_tables(config))
+        self.sweeper = Sweeper(config, state, self.mover, dry_run=dry_run)
+        return self
+
+    def sweep(self):
+        return self.sweeper.sweep(self.store, lambda: False)
+
+    def outcome(self, entry):
+        return self.store.journal.get(entry.id).outcomes[0]
+
+
+@pytest.fixture
+def office(site, dovecot):
+    with identity_pool() as pool:
+        office = Office(site, dovecot, pool)
+        yield office
+        office.store.close()
+
+
+def test_only_untouched_recent_mail_moves_and_the_rest_is_never_judged_again(site, dovecot, location):
+    with identity_pool() as pool:
+        office = Office(site.configure(store=location), dovecot, pool)
+        ann = office.user()
+        marks = [r"\Seen", r"\Flagged", r"\Answered", r"\Deleted", "Junk", "NonJunk", "$NotJunk", "$label1"]
+        for mark in marks:
+            office.deliver(ann, f"Marked {mark}", f"({mark})")
+        office.deliver(ann, "Read, with no Message-ID", r"(\Seen)", message_id=None)
+        office.deliver(ann, "Archived", folder="Archive")
+        office.deliver(ann, "Old", age=2 * DAY + 60)
+        office.deliver(ann, "Own", verdict="own")
+        office.deliver(ann, "Sent with a login", login="bob")
+        site.run("train", "--ham-id", office.deliver(ann, "Marked by the operator").id)
+        office.deliver(ann, "Filed by her Sieve", folder="Junk", sender="friend@example.net")
+        office.deliver(ann, "Honest", sender="friend@example.net")
+        moved = office.deliver(ann, "Unread", "($HasAttachment)")
+        before = ann.flags("INBOX")
+
+        office.start().sweep()
+        assert ann.flags("Junk") == [("Filed by her Sieve", set()), ("Unread", {b"$HasAttachment"})]
+        assert ann.flags("INBOX") == before[:-1]
+        assert office.outcome(moved).moved_to == "junk"
+        assert office.sweep().judged == 1
+
+        site.run("erase", "--user", ann.address)
+        assert ann.address not in str(passing.contents(office.store)["unread"])
+        office.store.close()
+
+
+def test_mail_that_is_read_at_the_last_moment_stays(office):
+    ann = office.user()
+    entry = office.deliver(ann, "Offer")
+
+    def read_it_first(line):
+        if b" SELECT " in line:
+            ann.client.select("INBOX")
+            ann.client.store("1", "+FLAGS", r"\Seen")
+        return line
+
+    with Proxy(office.dovecot) as proxy:
+        proxy.on_command = read_it_first
+        office.log_in_at(proxy.port)
+        office.start().sweep()
+    assert ann.subjects("INBOX") == ["Offer"]
+    assert office.outcome(entry).moved_to is None
+    assert not office.store.own_moves.of(ann.address, [entry.identity])
+
+
+@pytest.mark.parametrize("killed", ["before the move", "after the move", "after the user undid the move"])
+def test_a_kill_leads_to_one_move_and_a_true_record(office, monkeypatch, killed):
+    ann, real_move = office.user(), RecallAccount.move
+    entry = office.deliver(ann, "Offer")
+
+    def move(*arguments, **options):
+        if killed != "before the move":
+            real_move(*arguments, **options)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(RecallAccount, "move", move)
+        office.start().sweep()
+    is_undone = killed == "after the user undid the move"
+    if is_undone:
+        ann.move("Offer", "Junk", "INBOX")
+    office.start().sweep()
+    assert (ann.subjects("INBOX"), ann.subjects("Junk")) == (
+        (["Offer"], []) if is_undone else ([], ["Offer"])
+    )
+    assert office.outcome(entry).is_in_junk != is_undone
+    assert office.sweep().judged == 0
+
+
+def test_an_account_that_fails_stops_no_other_and_is_tried_again_later(office):
+    ann, bob = office.user(), office.user()
+    for user in (ann, bob):
+        office.deliver(user, "Offer", message_id=None)
+    with Proxy(office.dovecot) as proxy:
+        source = proxy.source(office.site, ann.address, password_command=f"echo '{PASSWORD}'")
+        office.site.configure(learn={"sources": [source], "interval": 30})
+        proxy.on_command = lambda line: None
+        retry_at = office.start().sweep().retry_at
+        assert (ann.subjects("Junk"), bob.subjects("Junk")) == ([], ["Offer"])
+        [warning] = second_look.conditions(0, office.mover.unreached)
+        assert ann.address in warning.problem
+
+        proxy.on_command, commands = lambda line: line, len(proxy.commands)
+        assert office.sweep().retry_at == retry_at > time.time() + 20
+        assert len(proxy.commands) == commands
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(time, "time", lambda: retry_at + 1)
+            office.sweep()
+    assert ann.subjects("Junk") == ["Offer"]
+    assert not office.mover.unreached
+
+
+def test_a_dry_run_says_once_what_it_would_move(office, caplog):
+    ann = office.user()
+    office.deliver(ann, "Offer")
+    with caplog.at_level("INFO"):
+        office.start(dry_run=True).sweep()
+        office.sweep()
+    assert caplog.text.count("a second look would move to Junk") == 1
+    assert ann.subjects("INBOX") == ["Offer"]
+
+
+def test_small_sweeps_add_up_to_the_limit_and_the_answer_holds(office, monkeypatch):
+    monkeypatch.setattr(sweep, "_FLOOR", 3)
+    ann, site = office.user(), office.site
+    office.start()
+
+    def arrive(*subjects):
+        for subject in subjects:
+            office.deliver(ann, subject)
+        office.sweep()
+
+    arrive("1", "2")
+    arrive("3", "4")
+    assert ann.subjects("Junk") == ["1", "2"]
+    listed = site.run("second-look")
+    assert len(re.findall(rb"(?m)^waits .* inbox to junk +it comes under block rule 1", listed.stdout)) == 2
+    assert b"2 moves wait for your answer" in listed.stderr
+
+    assert "declined 2 moves" in site.output("second-look", "--decline")
+    arrive("5", "6")
+    assert sorted(each.entry.subject for each in second_look.waiting(office.store)) == ["5", "6"]
+    assert "approved 2 moves" in site.output("second-look", "--approve")
+    assert "no moves wait" in site.error("second-look", "--approve")
+    office.sweep()
+    arrive("7")  # a yes starts the count anew
+    assert (ann.subjects("INBOX"), ann.subjects("Junk")) == (["3", "4"], ["1", "2", "5", "6", "7"])
+
+    arrive("8", "9", "10")
+    assert len(second_look.waiting(office.store)) == 3
+    site.run("rules", "--remove", "1")
+    office.start().sweep()
+    assert not second_look.waiting(office.store)
+    assert len(ann.subjects("Junk")) == 5
+
+
+@pytest.mark.parametrize(
+    ("unread", "daily", "allowed"), [(100, 0, 20), (1000, 0, 50), (1000, 30, 90), (1000, 200, 250)]
+)
+def test_the_limit_follows_the_unread_mail_and_the_usual_moves(memory, unread, daily, allowed):
+    def copies(count, stage, age):
+        then = time.time() - age
+        return [
+            WatchedCopy(str(next(_numbers)), "ann", b"", then, "inbox", stage, then) for _ in range(count)
+        ]
+
+    memory.unread.add(copies(unread, CopyStage.OPEN, 0))
+    for days in range(1, 8):
+        memory.unread.add(copies(daily, CopyStage.MOVED, days * DAY + 60))
+    assert sweep.moves_allowed(memory) == allowed
+
+
+def test_moves_are_undone_singly_and_as_a_sweep_and_never_made_again(office):
+    ann, site, store = office.user(), office.site, office.store
+    first, second, _ = (office.deliver(ann, subject) for subject in ("First", "Second", "Third"))
+    office.start().sweep()
+    assert not recall.recalled_users(store, first)
+    [number] = {each.copy.sweep for each in second_look.latest_moves(store, 9)}
+
+    assert "back in the inbox" in site.output("second-look", "--put-back", first.id.lower())
+    assert "moved back already" in site.error("second-look", "--put-back", first.id)
+    ann.move("First", "INBOX", "Junk")  # her own decision, which the Undo must leave alone
+    assert "there is no sweep 1" in site.error("second-look", "--undo", 1)
+    site.run("second-look", "--undo", number)
+    office.start().sweep()
+    assert (ann.subjects("INBOX"), ann.subjects("Junk")) == (["Second", "Third"], ["First"])
+    told = "a second look moved it to Junk, because it comes under block rule 1; then an admin moved it back"
+    assert told in site.output("log", "--id", second.id)
+    assert told in site.output("explain", "--id", second.id)
+    with pytest.raises(SpamdError, match="undone already"):
+        changes.undo(changes.Undoing(store, site.config, None, "me"), number)
+
+
+def test_held_mail_waits_for_the_next_hop_and_a_virus_stays(office, hop):
+    site, store = office.site, office.store
+    site.run("allow", "shop@kites.example", "--unauthenticated")
+
+    def hold(subject, **fields):
+        return passing.hold(store, mail.message("Kites.", subject, "shop@kites.example"), **fields)
+
+    wanted, infected, discarded = hold("Wanted"), hold("Infected", signs=("virus",)), hold("Discarded")
+    site.run("discard", discarded.id)
+    site.configure(deliver=f"smtp://127.0.0.1:{site.port}")
+    office.start().sweep()
+    assert "Next hop is unavailable" in office.mover.unreached["ann@example.org"]
+
+    site.configure(deliver=f"smtp://127.0.0.1:{hop.port}")
+    office.start().sweep()
+    office.sweep()
+    assert len(hop.deliveries) == 1
+    assert [each.entry.id for each in store.held.latest(9)] == [infected.id]
+    assert (office.outcome(wanted).action, office.outcome(wanted).moved_to) == ("deliver", "inbox")
+    assert store.ledger.counts() == (0, 0)
+    assert {each.action: each.total for each in store.stats.verdicts()} == {"hold": 2, "deliver": 1}
+
+
+def test_what_is_missing_is_said(site):
+    site.configure(recall={"automatic": True, "doveadm": "off"})
+    assert re.search(r"warn +second look: .*no way into any mailbox", site.output("doctor"))
+    assert "journal, which is off" in site.configure(journal="off").error("config")

@@ -1,0 +1,182 @@
+"""The real daemon delivers to a real Dovecot, follows what its users do, and judges their unread mail again."""
+
+import json
+import random
+import shutil
+import smtplib
+
+import pytest
+from playwright.sync_api import expect
+
+from spamd.store.store import open_store
+from tests.support import mail
+from tests.support.console import Visitor, log_in, with_console
+from tests.support.imap import ImapServer, User, journal_of, lessons_of
+from tests.support.servers import PASSWORD
+from tests.support.site import Site
+from tests.support.waiting import program
+
+expect.set_options(timeout=30_000)
+
+BY_IMAP = "ivy@imap.example"  # everybody else's account is followed as a Maildir
+HELD = "hal@strict.example"
+
+
+@pytest.fixture(scope="module")
+def dovecot():
+    with ImapServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, trained_state, dovecot):
+    site = Site(tmp_path_factory.mktemp("second-look"))
+    shutil.copytree(trained_state, site.store.parent)
+    site.users = {
+        address.partition("@")[0]: User(dovecot, address)
+        for address in [*map(at_office, "ann bob cy dee eve".split()), BY_IMAP, HELD]
+    }
+    for user in site.users.values():
+        user.client.select("INBOX")  # creates it
+        user.client.select("Junk")
+    (site.path / "password").write_text(PASSWORD)
+    account = f"imap://{BY_IMAP.replace('@', '%40')}@127.0.0.1:{dovecot.plain_port}"
+    with_console(site).configure(
+        listen=f"lmtp://127.0.0.1:{site.port}",
+        deliver=f"lmtp://127.0.0.1:{dovecot.lmtp_port}",
+        recall={"automatic": True, "doveadm": f"{program('doveadm')} -c {dovecot.path}/dovecot.conf"},
+        domains={"strict.example": {"thresholds": {"hold": 0.9}}},
+        learn={
+            "sources": [
+                {"maildir": f"{dovecot.mail}/example.org*/*/Maildir"},
+                {"imap": account, "password_file": "password"},
+            ]
+        },
+    )
+    yield site.serve()
+    site.stop()
+    assert "Traceback" not in site.log, site.log[-4000:]
+
+
+def at_office(name):
+    return f"{name}@example.org"
+
+
+def deliver(site, raw, address):
+    with smtplib.LMTP("127.0.0.1", site.port, "client.example") as client:
+        client.sendmail("bounces@mailer.example", [address], raw)
+
+
+def wait_until_seen(site, count):
+    """Only the move of a message that the learner has seen is a correction."""
+    with open_store(site.config) as store:
+        site.wait(lambda: store._database.value("SELECT count(*) FROM whereabouts") >= count)
+
+
+def wait_for_sweep(site):
+    """Until a sweep has ended that began after the model took up what the ledger holds now."""
+    site.wait_for_learner()
+    sweeps = site.metrics()["spamd_second_look_sweeps_total"]
+    site.wait(lambda: site.metrics()["spamd_second_look_sweeps_total"] > sweeps)
+
+
+def correctors(site):
+    return sorted((user.partition("@")[0], label) for user, label, kind in lessons_of(site))
+
+
+def phish(number):
+    rng = random.Random(7)
+    text = " ".join(f"{rng.choice(['vault', 'token', 'ledger', 'wallet'])}{step}" for step in range(60))
+    return mail.message(
+        f"Dear colleague {number}. {text}",
+        "Your wallet",
+        "desk@wallets.example",
+        f"Message-ID: <{number}@wallets.example>\n",
+    )
+
+
+def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
+    users, addresses = daemon.users, [*map(at_office, ["ann", "bob", "cy", "dee", "eve"]), BY_IMAP]
+    for number, address in enumerate(addresses):
+        deliver(daemon, phish(number), address)
+    wait_until_seen(daemon, len(addresses))
+    users["dee"].client.select("INBOX")
+    users["dee"].client.store("1", "+FLAGS", r"\Seen")
+    with open_store(daemon.config) as store:
+        daemon.wait(lambda: store._database.value("SELECT 1 FROM handled"))
+    users["dee"].client.store("1", "-FLAGS", r"\Seen")
+
+    users["ann"].move("Your wallet", "INBOX", "Junk")
+    daemon.wait(lambda: correctors(daemon))
+    wait_for_sweep(daemon)
+    assert daemon.metrics()["spamd_second_look_moves_total"] == 0
+
+    users["bob"].move("Your wallet", "INBOX", "Junk")
+    daemon.wait(lambda: daemon.metrics()["spamd_second_look_moves_total"] == 3)
+    assert users["cy"].flags("Junk") == users["ivy"].flags("Junk") == [("Your wallet", set())]
+    assert users["dee"].subjects("INBOX") == ["Your wallet"]
+    with open_store(daemon.config) as store:
+        daemon.wait(lambda: store._database.value("SELECT count(*) FROM filings WHERE seen = 1") == 3)
+    assert correctors(daemon) == [("ann", "spam"), ("bob", "spam")]
+
+    for name in ("cy", "ivy"):
+        users[name].move("Your wallet", "Junk", "INBOX")
+    daemon.wait(lambda: len(correctors(daemon)) == 4)
+    assert lessons_of(daemon)[0][1:] == lessons_of(daemon)[1][1:] == ("ham", "correction")
+    logged = json.loads(daemon.output("log", "--to", BY_IMAP, "--json"))
+    assert (logged["verdict"] != "spam", logged["moved_to"]) == (True, "junk")
+    assert logged["second_look"].endswith("; then its recipient moved it back")
+    with open_store(daemon.config) as store:
+        assert sorted(mistake.was_spam for mistake in store.stats.mistakes(0)) == [False, False, True, True]
+
+
+def test_two_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
+    users, earlier = daemon.users, len(lessons_of(daemon))
+    with open_store(daemon.config) as store:
+        seen = store._database.value("SELECT count(*) FROM whereabouts")
+    for issue, address in enumerate([*map(at_office, ["ann", "bob", "cy"]), BY_IMAP, HELD]):
+        deliver(daemon, mail.newsletter(issue), address)
+    wait_until_seen(daemon, seen + 4)
+    users["ann"].move("issue 0", "Junk", "INBOX")
+    users["bob"].move("issue 1", "Junk", "INBOX")
+    for name, issue in [("cy", 2), ("ivy", 3), ("hal", 4)]:
+        daemon.wait(lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX"))
+    with open_store(daemon.config) as store:
+        daemon.wait(lambda: not store._database.value("SELECT 1 FROM filings WHERE seen = 0"))
+        assert store.held.count() == 0
+    assert len(lessons_of(daemon)) == earlier + 2
+
+
+def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, chromium):
+    eve, count = daemon.users["eve"], 21
+    for number in range(count):
+        deliver(daemon, mail.message("Lunch is at noon.", f"<b>Menu</b> {number}", "cook@canteen.example"), "eve@example.org")
+    daemon.wait(lambda: sum("Menu" in entry.subject for entry in journal_of(daemon)) == count)
+
+    def menus(folder):
+        return sum("Menu" in subject for subject in eve.subjects(folder))
+
+    daemon.run("block", "cook@canteen.example")
+    daemon.wait(lambda: "21 unread copies wait for your answer" in daemon.http("/health")[1])
+    visitor = Visitor(daemon)
+    visitor.log_in()
+    assert (len(visitor.json("/api/second-look")["waiting"]), menus("INBOX")) == (count, count)
+
+    page = chromium.new_page()
+    log_in(page, daemon)
+    page.get_by_role("link", name="See the list").click()
+    expect(page.get_by_text("21 into Junk")).to_be_visible()
+    page.get_by_role("button", name="Move them").click()
+    daemon.wait(lambda: menus("Junk") == count and daemon.http("/health")[1] == "ok\n")
+
+    page.reload()
+    page.get_by_role("link", name="<b>Menu</b> 20").click()
+    expect(page.get_by_text("A second look moved it to Junk, because it comes under block rule")).to_be_visible()
+    page.get_by_role("button", name="Put back").click()
+    expect(page.get_by_text("1 copy put back")).to_be_visible()
+    assert menus("INBOX") == 1
+    page.get_by_role("link", name="Second look").click()
+    page.get_by_role("button", name="Undo the sweep").first.click()
+    expect(page.get_by_text("Undone: moved 21 unread copies")).to_be_visible()
+    assert menus("INBOX") == count
+    page.close()
