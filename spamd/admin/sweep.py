@@ -5,7 +5,6 @@ daemon sweeps, under a lease. Raises StoreError.
 """
 
 import logging
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +44,8 @@ _log = logging.getLogger(__name__)
 
 class SweepResult(NamedTuple):
     judged: int  # copies
-    retry_at: float = math.inf  # when a move that had to wait can be tried again
+    seconds: float  # that judging them took
+    retry_at: float  # when a move that had to wait can be tried again
 
 
 class Sweeper:
@@ -62,14 +62,15 @@ class Sweeper:
             self._mover.settle_interrupted(store)
         self._watch_new_mail(store)
         self._mover.survey(store, self._untouched(store, _movable(store)))
-        copies = _movable(store)
+        copies, started = _movable(store), time.monotonic()
         proposals = list(self._judge(store, copies, stopping))
+        seconds = time.monotonic() - started
         if self._dry_run:
             self._log_dry_run(store, proposals)
         elif not stopping():
             self._withdraw_questions(store, copies, proposals)
             self._move(store, self._within_limit(store, proposals))
-        return SweepResult(len(copies), self._mover.retry_at)
+        return SweepResult(len(copies), seconds, self._mover.retry_at)
 
     def _watch_new_mail(self, store: Store) -> None:
         now = time.time()

@@ -26,7 +26,7 @@ _FAILING = "second look's thread"
 _TICK_SECONDS = 0.25
 # After a change, so that the rest of its batch is learned, and mail that was judged before it is journalled.
 _SETTLE_SECONDS = 1.0
-_PAUSE_FACTOR = 5  # the pause after a sweep is at least this multiple of its time, and `learn.interval`
+_PAUSE_FACTOR = 5  # the pause after a sweep is `learn.interval`, or this multiple of its time for judging
 _RETRY_SECONDS = 2
 _STOP_SECONDS = 2
 _log = logging.getLogger(__name__)
@@ -85,9 +85,8 @@ class SecondLookThread:
                 if (grounds := self._grounds(store)) != swept:
                     due = min(due, time.time() + _SETTLE_SECONDS)
                 if time.time() >= max(due, paused_until):
-                    started = time.monotonic()
-                    judged, due = sweeper.sweep(store, self._stopping.is_set)
-                    took, swept = time.monotonic() - started, grounds
+                    judged, took, due = sweeper.sweep(store, self._stopping.is_set)
+                    swept = grounds
                     paused_until = time.time() + max(config.learn.interval, _PAUSE_FACTOR * took)
                     context.counters.add("second_look_sweeps")
                     _log.debug("a second look at %d copies took %.2f s", judged, took)

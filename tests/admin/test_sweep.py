@@ -19,6 +19,7 @@ from tests.support import mail, passing
 from tests.support.imap import MASTER, ImapServer, Proxy, User
 from tests.support.passing import DAY
 from tests.support.servers import PASSWORD
+from tests.support.waiting import free_port
 
 pytest_plugins = ["tests.support.stores"]
 
@@ -194,7 +195,7 @@ def test_small_sweeps_add_up_to_the_limit_and_the_answer_holds(office, monkeypat
 
     def arrive(*subjects):
         for subject in subjects:
-            office.deliver(ann, subject)
+            office.deliver(ann, subject, age=0)
         office.sweep()
 
     arrive("1", "2")
@@ -267,7 +268,7 @@ def test_held_mail_waits_for_the_next_hop_and_a_virus_stays(office, hop):
 
     wanted, infected, discarded = hold("Wanted"), hold("Infected", signs=("virus",)), hold("Discarded")
     site.run("discard", discarded.id)
-    site.configure(deliver=f"smtp://127.0.0.1:{site.port}")
+    site.configure(deliver=f"smtp://127.0.0.1:{free_port()}")
     office.start().sweep()
     assert "Next hop is unavailable" in office.mover.unreached["ann@example.org"]
 

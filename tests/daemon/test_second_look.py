@@ -1,4 +1,4 @@
-"""The real daemon delivers to a real Dovecot, follows what its users do, and judges their unread mail again."""
+"""The real daemon delivers to Dovecot, follows what its users do, and judges their unread mail again."""
 
 import json
 import random
@@ -140,7 +140,9 @@ def test_two_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
     users["ann"].move("issue 0", "Junk", "INBOX")
     users["bob"].move("issue 1", "Junk", "INBOX")
     for name, issue in [("cy", 2), ("ivy", 3), ("hal", 4)]:
-        daemon.wait(lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX"))
+        daemon.wait(
+            lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX")
+        )
     with open_store(daemon.config) as store:
         daemon.wait(lambda: not store._database.value("SELECT 1 FROM filings WHERE seen = 0"))
         assert store.held.count() == 0
@@ -150,7 +152,11 @@ def test_two_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
 def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, chromium):
     eve, count = daemon.users["eve"], 21
     for number in range(count):
-        deliver(daemon, mail.message("Lunch is at noon.", f"<b>Menu</b> {number}", "cook@canteen.example"), "eve@example.org")
+        deliver(
+            daemon,
+            mail.message("Lunch is at noon.", f"<b>Menu</b> {number}", "cook@canteen.example"),
+            "eve@example.org",
+        )
     daemon.wait(lambda: sum("Menu" in entry.subject for entry in journal_of(daemon)) == count)
 
     def menus(folder):
@@ -158,8 +164,9 @@ def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, c
 
     daemon.run("block", "cook@canteen.example")
     daemon.wait(lambda: "21 unread copies wait for your answer" in daemon.http("/health")[1])
-    visitor = Visitor(daemon)
-    visitor.log_in()
+    visitor = Visitor(
+        daemon, Authorization=f"Bearer {daemon.output('console-password', '--token').split()[-1]}"
+    )
     assert (len(visitor.json("/api/second-look")["waiting"]), menus("INBOX")) == (count, count)
 
     page = chromium.new_page()
@@ -171,7 +178,9 @@ def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, c
 
     page.reload()
     page.get_by_role("link", name="<b>Menu</b> 20").click()
-    expect(page.get_by_text("A second look moved it to Junk, because it comes under block rule")).to_be_visible()
+    expect(
+        page.get_by_text("A second look moved it to Junk, because it comes under block rule")
+    ).to_be_visible()
     page.get_by_role("button", name="Put back").click()
     expect(page.get_by_text("1 copy put back")).to_be_visible()
     assert menus("INBOX") == 1
