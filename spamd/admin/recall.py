@@ -154,11 +154,19 @@ def move(
     to_junk: bool,
     cause: str | None = None,
     on_moved: Callable[[Target], None] | None = None,
+    moved_by: str = BY_ADMIN,
 ) -> list[RecallResult]:
     """Move the targets that are not spared between their inboxes and Junk, so that it teaches nothing.
 
     `cause` is stored with each move. Without one, a copy keeps the cause of its earlier move.
+    The journal names `moved_by` where this reverses the move of a second look.
     """
+
+    def record(target: Target) -> None:
+        store.journal.note_later_move(target.entry.identity or b"", target.user, to_junk=to_junk, by=moved_by)
+        if on_moved:
+            on_moved(target)
+
     results: dict[int, RecallResult] = {}
     positions_by_user: dict[str, list[int]] = defaultdict(list)
     for position, target in enumerate(targets):
@@ -175,8 +183,8 @@ def move(
                 with open_account(config, user, readers) as account:
                     for position in positions:
                         results[position] = _move_copy(store, account, targets[position], to_junk, cause)
-                        if on_moved and results[position].status == RecallStatus.MOVED:
-                            on_moved(targets[position])
+                        if results[position].status == RecallStatus.MOVED:
+                            record(targets[position])
             except FolderError as error:
                 for position in positions:
                     results.setdefault(
@@ -328,7 +336,6 @@ def _move_copy(
             store.own_moves.remove(own_move)
             store.own_moves.add([earlier] if earlier else [])
         raise
-    store.journal.note_later_move(identity, target.user, to_junk=to_junk, by=BY_ADMIN)
     return RecallResult(target, RecallStatus.MOVED, "moved to Junk" if to_junk else "back in the inbox")
 
 

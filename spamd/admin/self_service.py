@@ -259,7 +259,7 @@ def _move_to_inbox(store: Store, config: Config, viewer: Viewer, entry: Entry, b
     """The lesson is taught even if the copy cannot be moved, so that such mail is not junked again."""
     user = viewer.address
     target = Target(entry, user, user)
-    [result] = recall.move(store, config, [target], to_junk=False)
+    [result] = recall.move(store, config, [target], to_junk=False, moved_by=BY_RECIPIENT)
     is_moved = result.status is RecallStatus.MOVED
     with store.transaction():
         if is_moved and entry.identity:

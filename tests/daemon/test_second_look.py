@@ -8,6 +8,7 @@ import smtplib
 import pytest
 from playwright.sync_api import expect
 
+from spamd.admin.logins import Logins
 from spamd.store.store import open_store
 from tests.support import mail
 from tests.support.console import Visitor, log_in, with_console
@@ -164,9 +165,7 @@ def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, c
 
     daemon.run("block", "cook@canteen.example")
     daemon.wait(lambda: "21 unread copies wait for your answer" in daemon.http("/health")[1])
-    visitor = Visitor(
-        daemon, Authorization=f"Bearer {daemon.output('console-password', '--token').split()[-1]}"
-    )
+    visitor = Visitor(daemon, Authorization=f"Bearer {Logins(daemon.config).new_token('monitor')}")
     assert (len(visitor.json("/api/second-look")["waiting"]), menus("INBOX")) == (count, count)
 
     page = chromium.new_page()
