@@ -36,6 +36,7 @@ _UNPROVEN = "nothing proves that the mail is from that sender (SPF, DKIM or DMAR
 _SEVERAL_AUTHORS = "the mail does not have exactly one From address"
 _RETURN_ADDRESS = "that is only the return address, and allowing goes by the From address"
 _UNREAD = "the mail could not be read, so its From address is unknown"
+_NOT_THE_MAKERS = "its maker has no say over this mailbox"
 _NO_RECIPIENT = "it is for certain recipients, and none was named"
 
 
@@ -198,7 +199,10 @@ def narrowness(conditions: Conditions) -> tuple[int, int]:
 
 def _match(sender: Sender, met: list[_Met], recipient: Recipient, signs: Collection[str]) -> RuleMatch:
     met = [each for each in met if not each.conditions.sign or each.conditions.sign in signs]
-    matching = [(rule, _obstacle(rule, sender, name)) for rule, name in _narrowest_first(met, recipient)]
+    matching = [
+        (rule, _NOT_THE_MAKERS if _is_beyond_maker(rule, recipient) else _obstacle(rule, sender, name))
+        for rule, name in _narrowest_first(met, recipient)
+    ]
     allows, standing = _weigh(matching)
     severest = max(standing, key=lambda rule: _SEVERITY[rule.action], default=None)
     applied = severest or (allows[0] if allows else None)
@@ -248,6 +252,19 @@ def _rules_on(met: _Met) -> Iterator[Rule]:
 
 def _covers(rule: Rule, name: _Name) -> bool:
     return not (rule.allows and name.is_base)
+
+
+def _is_beyond_maker(rule: Rule, recipient: Recipient) -> bool:
+    """Return whether somebody's allow rule reaches another's mailbox, by way of the original recipient.
+
+    A sender can name any original recipient, so whoever has a login could allow their own mail to everybody.
+    """
+    if not rule.allows or rule.role == "operator":
+        return False
+    if rule.role == "user":
+        return rule.user not in recipient.users
+    domain = rule.domain or (rule.user or "").rpartition("@")[2]
+    return ascii_domain(domain) not in map(ascii_domain, recipient.domains)
 
 
 def _obstacle(rule: Rule, sender: Sender, name: _Name) -> str | None:

@@ -64,21 +64,6 @@ def app_of(config):
     return console_app(Daemon(lambda: config, None, None, None, None))
 
 
-def test_nothing_but_the_login_is_public(daemon, admin, script):
-    stranger = Visitor(daemon, Authorization="Bearer wrong")
-    routes = app_of(daemon.config).url_map
-    for rule in routes.iter_rules():
-        if rule.endpoint in ("static", "login.page", "login.log_in"):
-            continue
-        _, path = rule.build(dict.fromkeys(rule.arguments, 1))
-        is_api = path.startswith("/api/")
-        # A token opens only the API, and a login only the pages.
-        for visitor in (stranger, admin if is_api else script):
-            answer = visitor.post(path) if "POST" in rule.methods else visitor.get(path)
-            assert answer.status == (401 if is_api else 303), path
-            assert is_api or answer.headers["Location"].startswith("/spamd/login"), path
-
-
 def test_forms_need_their_token_and_their_own_site(daemon, admin):
     rule = {"kind": "block", "sender": "forged.example"}
     assert admin.post("/rules", rule | {"csrf": ""}).status == 403

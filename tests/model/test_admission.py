@@ -12,7 +12,8 @@ from spamd.config.settings import Model as ModelSettings
 from spamd.evidence.features import featurize
 from spamd.mail.extract import extract
 from spamd.mail.message import parse
-from spamd.model.lessons import LabelSource, user_key
+from spamd.model.admission import Admission, shared_lesson
+from spamd.model.lessons import EVERYONE, LabelSource, user_key
 from spamd.model.odds import logit
 from spamd.store.ledger import Selection
 from spamd.store.snapshot import Recipe, Snapshot
@@ -221,3 +222,18 @@ def test_many_small_accounts_found_a_model_together():
             teachings(TRAINING[start : start + 5], f"user{start}", LabelSource.INFERENCE)
         )
     assert model.refit().fitted.trainer.tables.messages.sum() > 0.9 * len(TRAINING)
+
+
+def test_a_domains_admin_is_one_person_for_however_many_recipients_they_teach():
+    def counts_for_everybody(taught_by):
+        model = Model(TRAINING, CONFIG)
+        for owner in ("ann@example.org", "bob@example.org", "eve@example.org"):
+            new = teachings([(True, raw) for raw in GOOD[:5]], owner, LabelSource.CORRECTION)
+            model.store.ledger.teach([each._replace(taught_by=taught_by) for each in new])
+        model.store.ledger.teach(teachings([(False, GOOD[0])], "zed@example.net", LabelSource.CORRECTION))
+        _, taught = model.store.ledger.taught_messages()
+        admission, disputed, agreed = Admission(), taught[-5], taught[-4]
+        return shared_lesson(disputed).spam, admission.teacher(agreed, shared_lesson(agreed)) == EVERYONE
+
+    assert counts_for_everybody("") == (True, True)
+    assert counts_for_everybody("@example.org") == (False, False)

@@ -161,6 +161,36 @@ def test_the_narrowest_rule_wins():
         assert RuleBook(others + widest_first[:count]).find(PROVEN, [ANN], ())[0].applied == narrowest
 
 
+@pytest.mark.parametrize(
+    ("role", "overruled"), [("operator", ["site", "domain"]), ("domain admin", ["domain"]), ("user", [])]
+)
+def test_an_allow_rule_overrules_only_the_blocks_that_its_maker_could_remove(role, overruled):
+    allow = Rule("allow", True, "sales@mail.shop.example", user="ann@example.org", role=role)
+    blocks = [
+        Rule("site", False, "shop.example"),
+        Rule("domain", False, "shop.example", domain="example.org"),
+    ]
+    winners = [RuleBook([allow, block]).find(PROVEN, [ANN], ())[0].applied for block in blocks]
+    assert [block.name for block, winner in zip(blocks, winners, strict=True) if winner == allow] == overruled
+    operators = Rule("the operator's", True, "shop.example", user="ann@example.org")
+    assert RuleBook([allow, operators, *blocks]).find(PROVEN, [ANN], ())[0].applied.allows
+
+
+@pytest.mark.parametrize(
+    ("role", "reached"),
+    [
+        ("operator", ["ann@example.org", "bob@example.org", "eve@example.net"]),
+        ("domain admin", ["ann@example.org", "bob@example.org"]),
+        ("user", ["ann@example.org"]),
+    ],
+)
+def test_naming_oneself_as_the_original_recipient_allows_nothing_for_others(role, reached):
+    book = RuleBook([Rule("allow", True, "shop.example", user="ann@example.org", role=role)])
+    mailboxes = ["ann@example.org", "bob@example.org", "eve@example.net"]
+    matches = book.find(PROVEN, [recipient_at(each, Users(), "ann@example.org") for each in mailboxes], ())
+    assert [each for each, match in zip(mailboxes, matches, strict=True) if match.applied] == reached
+
+
 def test_a_forger_gains_nothing_from_an_allow_rule():
     allow = Rule("allow", True, "sales@mail.shop.example", user="ann@example.org", needs_proof=True)
     block = Rule("block", False, "shop.example")

@@ -42,6 +42,8 @@ def test_searches_find_what_was_asked_for_and_nothing_else(store):
         ({"to": ["bob+other@example.com"]}, "B"),
         ({"to": ["@example.com"]}, "B"),
         ({"sender": "eve@other.example"}, "C"),
+        ({"sender": ","}, ""),
+        ({"sender": '" "'}, ""),
         ({"sender": "bounces@mailer.example.net"}, "CBA"),
         ({"sender": "other.example", "to": ["example.org"]}, "C"),
         ({"subject": "grüße"}, "A"),
