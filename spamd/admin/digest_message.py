@@ -88,7 +88,7 @@ class Contents(NamedTuple):
 
     @property
     def and_more(self) -> str:
-        return f"And {self.more:,} more, no likelier to be wanted than these."
+        return f"And {self.more:,} more, for which there is no room here."
 
     @property
     def closing(self) -> list[str]:

@@ -231,6 +231,14 @@ def test_a_link_is_for_one_user_and_message_until_it_expires_or_they_are_erased(
         digest_links.resolve(store, anns)
 
 
+def test_a_link_does_not_release_what_its_user_may_not(memory, hop):
+    id = hold(memory, signs=["virus"]).id
+    send_due(memory, configured(hop))
+    url = digest_links.url(CONSOLE, memory.digests.signer(), id, ANN, int(time.time() + DAY))
+    link = digest_links.resolve(memory, url.partition("?t=")[2])
+    assert (digest_links.deliver(memory, configured(hop), link), memory.held.count()) == ("barred", 1)
+
+
 def test_the_command_prints_without_changing_anything_and_sends_once(site, hop):
     assert "digests are off" in site.error("digest")
     site.configure(deliver=hop.url, digest=SETTINGS, console="on")

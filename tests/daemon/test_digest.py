@@ -1,8 +1,10 @@
 """The digest of held mail from the real daemon: through Postfix and Dovecot, and its links in a browser."""
 
+import re
 import signal
 import smtplib
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -129,6 +131,7 @@ def test_a_link_asks_first_and_delivers_one_copy(full, chromium):
         assert contents(store)["held_recipients"] == before
     assert "ann@" not in answers[1].text
     assert [scanner.ask(method, path[:-1]).status for method in ("GET", "POST")] == [404, 404]
+    assert "This link has expired" in scanner.ask("POST", re.sub("-.*-", "-1-", path)).words
 
     page = chromium.new_page()
     page.goto(link)
@@ -177,7 +180,14 @@ def test_two_daemons_send_each_digest_once_through_trouble_and_a_kill(postgresql
         path = "/digest?" + urlsplit(links(hop.last)[0]).query
         hop.script[b"RCPT"] = b"451 Later"
         assert "still held, and nothing is lost" in Visitor(one).ask("POST", path).words
-        hop.script.clear()
-        assert Visitor(other).ask("POST", path).status == 200
+        hop.script = {b"dot": STALL}
+        hop.stalled.clear()
+        hop.release.clear()
+        with ThreadPoolExecutor() as threads:  # a double click
+            first = threads.submit(Visitor(other).ask, "POST", path)
+            assert hop.stalled.wait(30)
+            assert "It is being delivered" in Visitor(one).ask("POST", path).words
+            hop.release.set()
+        assert (first.result().status, len(hop.deliveries)) == (200, len(users) + 1)
         assert len(store.held.get(id).entry.outcomes) == len(users) - 1
     assert "Traceback" not in one.log + other.log
