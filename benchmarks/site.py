@@ -34,6 +34,7 @@ from spamd.config.values import duration_text, parse_duration
 from spamd.evaluation.memory_model import Arrival, MemoryModel, Teaching
 from spamd.mailboxes.folders import READ, FolderRole
 from spamd.mailboxes.moves import Observation, interpret
+from spamd.policy.second_look import Place
 from spamd.policy.verdict import Verdict
 from spamd.training.teaching import label_source_of
 
@@ -49,10 +50,8 @@ class Outcome(NamedTuple):
     verdict: Verdict
     after_a_slip: bool  # its reader had junked mail from its author
     letter: Letter
-
-    @property
-    def is_misplaced(self):
-        return self.verdict.is_spam == self.letter.is_wanted
+    is_misplaced: bool  # when its reader met it, or else at the end of the month
+    was_moved: bool  # by a second look
 
     @property
     def is_overridden(self):
@@ -66,13 +65,14 @@ class Copy:
     flagged: bool | None
     waiting_since: float
     synced: tuple[FolderRole, str] | None = None  # the folder and flags that the latest sync saw
+    was_moved: bool = False  # by a second look
 
 
 class MemoryMailbox(Mailbox):
     """Folders in memory, and the sync that derives lessons from them."""
 
-    def __init__(self, user, by_name, grace):
-        super().__init__(user)
+    def __init__(self, user, by_name, grace, step, draw):
+        super().__init__(user, step, draw)
         self._by_name, self._grace = by_name, grace
         self._copies, self._states = {}, {}
         self._pending = {}  # copies that have changed or are waiting, by letter
@@ -94,7 +94,19 @@ class MemoryMailbox(Mailbox):
         copy.folder, copy.flags = folder, READ
 
     def delete(self, letter):
+        del self._copies[letter]
         self._pending.pop(letter, None)
+
+    def is_untouched(self, letter):
+        return letter in self._copies and not self._copies[letter].flags
+
+    def move(self, letter, folder, now):
+        """Move an unread letter as spamd does."""
+        copy = self._pending[letter] = self._copies[letter]
+        copy.folder, copy.waiting_since, copy.was_moved = folder, now, True
+        if folder == JUNK:
+            copy.flagged = True
+        self.note_moved(letter, folder)
 
     def sync(self, now):
         """Return what the changes since the last sync teach."""
@@ -112,6 +124,7 @@ class MemoryMailbox(Mailbox):
                 flagged=copy.flagged,
                 delivery=f"o{letter.name}",
                 waited=copy.waiting_since + self._grace <= now,
+                moved_by_us=arrived and copy.was_moved and not copy.flags,
             )
             transition = interpret(self._states.get(message.identity), seen)
             self._states[message.identity], copy.synced = transition.state, (copy.folder, copy.flags)
@@ -124,12 +137,12 @@ class MemoryMailbox(Mailbox):
         return teachings
 
 
-def outcomes(variant, draw, *, grace=CONFIG.learn.grace, always_refit=False):
-    """Return a row for each letter to an honest user."""
+def outcomes(variant, draw, *, grace=CONFIG.learn.grace, always_refit=False, step=STEP, sweeper=None):
+    """Return a row for each letter to an honest user. `sweeper` is a class that takes the second look."""
     messages, by_name = site_mail(variant != "plain")
     by_name = dict(zip(by_name, salted(by_name.values(), draw), strict=True))
-    history, steps = by_step(letters(messages, draw, HOSTILE_SHARES if variant == "hostile" else None))
-    mailboxes = {user: MemoryMailbox(user, by_name, grace) for user in [*USERS, HOSTILE_USER]}
+    history, steps = by_step(letters(messages, draw, HOSTILE_SHARES if variant == "hostile" else None), step)
+    mailboxes = {user: MemoryMailbox(user, by_name, grace, step, draw) for user in [*USERS, HOSTILE_USER]}
     first_seen = {}  # features by identity: the store keeps one copy of a message
 
     def features_of(letter):
@@ -143,24 +156,38 @@ def outcomes(variant, draw, *, grace=CONFIG.learn.grace, always_refit=False):
     for letter in history:
         features_of(letter)
         mailboxes[letter.user].put_old(letter)
-    model, found, teachings = MemoryModel(CONFIG, first_seen.__getitem__, sync(0)), [], []
-    for step, arriving in enumerate(steps):
-        now = step * STEP
+    model = MemoryModel(CONFIG, first_seen.__getitem__, sync(0))
+    second_look = sweeper and sweeper(model, first_seen.__getitem__)
+    delivered, moved, teachings = [], set(), []
+    for number, arriving in enumerate(steps):
+        now = number * step
         for mailbox in mailboxes.values():
             mailbox.live(now)
-        model.teach(teachings + sync(now))
+        teachings += sync(now)
+        model.teach(teachings)
         if always_refit:
             model.refit()
+        if second_look:
+            second_look.hear(teachings, now)
+            moves = second_look.sweep(now, lambda letter: mailboxes[letter.user].is_untouched(letter))
+            for letter, move in moves.items():
+                mailboxes[letter.user].move(letter, JUNK if move.to is Place.JUNK else INBOX, now)
+                moved.add(letter)
         arrivals = [Arrival(features_of(letter), letter.user) for letter in arriving]
         judgements = model.judge(arrivals)
-        for letter, (_, decision) in zip(arriving, judgements, strict=True):
+        for letter, arrival, (_, decision) in zip(arriving, arrivals, judgements, strict=True):
             mailbox = mailboxes[letter.user]
             mailbox.deliver(letter, decision.verdict, now)
+            if second_look:
+                second_look.watch(letter, by_name[letter.message.name].identity, arrival, decision, now + 1)
             if letter.user != HOSTILE_USER:
-                after_a_slip = letter.message.author in mailbox.junked_authors
-                found.append(Outcome(letter.kind, decision.verdict, after_a_slip, letter))
+                delivered.append((letter, decision.verdict, letter.message.author in mailbox.junked_authors))
         teachings = sync(now + 1)
-    return found
+    misplaced = {letter for mailbox in mailboxes.values() for letter in mailbox.misplaced()}
+    return [
+        Outcome(letter.kind, verdict, after_a_slip, letter, letter in misplaced, letter in moved)
+        for letter, verdict, after_a_slip in delivered
+    ]
 
 
 def figures(variant, draw, **options):

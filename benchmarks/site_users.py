@@ -94,22 +94,24 @@ def letters(messages, draw, hostile_shares=None):
     return sorted(found, key=lambda letter: letter.message.sent)
 
 
-def by_step(all_letters):
-    """Return the mail that is in the folders at the start, and the mail of each half day."""
-    history, steps = [], [[] for _ in range(MONTH // STEP)]
+def by_step(all_letters, step=STEP):
+    """Return the mail that is in the folders at the start, and the mail of each step."""
+    history, steps = [], [[] for _ in range(MONTH // step)]
     for letter in all_letters:
         sent = letter.message.sent
-        (history if sent < 0 else steps[int(sent // STEP)]).append(letter)
+        (history if sent < 0 else steps[int(sent // step)]).append(letter)
     return history, steps
 
 
 class Mailbox(ABC):
     """A user at their mail. Subclasses hold the folders."""
 
-    def __init__(self, user):
-        self.user, self._habits = user, USERS.get(user, HOSTILE)
-        self._phase = [*USERS, HOSTILE_USER].index(user) * 5 * STEP
+    def __init__(self, user, step=STEP, draw=0):
+        self.user, self._habits, self._step = user, USERS.get(user, HOSTILE), step
+        own_hour = chance(f"{user} hour", draw).randrange(STEP)  # it matters only in steps shorter than STEP
+        self._phase = [*USERS, HOSTILE_USER].index(user) * 5 * STEP + own_hour
         self._unread, self._unseen_in_junk, self._to_tidy = [], [], []
+        self._met_in_wrong_folder = set()
         self.junked_authors = set()
 
     @abstractmethod
@@ -123,6 +125,21 @@ class Mailbox(ABC):
     def note_unread(self, letter, folder):
         (self._unseen_in_junk if folder == JUNK else self._unread).append(letter)
 
+    def note_moved(self, letter, folder):
+        """Note that spamd has moved an unread letter to that folder."""
+        source = self._unread if folder == JUNK else self._unseen_in_junk
+        if letter in source:  # the user may have seen it in Junk, and left it unread
+            source.remove(letter)
+        self.note_unread(letter, folder)
+
+    def misplaced(self):
+        """Return the letters that the user met in the wrong folder, or that still wait there."""
+        return {
+            *self._met_in_wrong_folder,
+            *(letter for letter in self._unread if not letter.is_wanted),
+            *(letter for letter in self._unseen_in_junk if letter.is_wanted),
+        }
+
     def live(self, now):
         if self._is_time_to(self._habits.reads_every, now):
             while self._unread:
@@ -133,13 +150,17 @@ class Mailbox(ABC):
         if self._is_time_to(self._habits.looks_in_junk_every, now):
             while self._unseen_in_junk:
                 letter = self._unseen_in_junk.pop()
-                if letter.is_wanted and letter.chance("rescue").random() < RESCUES:
-                    self.file(letter, INBOX)
+                if letter.is_wanted:
+                    self._met_in_wrong_folder.add(letter)
+                    if letter.chance("rescue").random() < RESCUES:
+                        self.file(letter, INBOX)
 
     def _is_time_to(self, every, now):
-        return every is not None and (now + self._phase) % every < STEP
+        return every is not None and (now + self._phase) % every < self._step
 
     def _read(self, letter, now):
+        if not letter.is_wanted:
+            self._met_in_wrong_folder.add(letter)
         rng = letter.chance("read")
         junks = 1 if letter.kind == "unwanted newsletter" else self._habits.junks_spam
         if rng.random() < (self._habits.misfiles if letter.is_wanted else junks):

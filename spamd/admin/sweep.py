@@ -25,16 +25,16 @@ from spamd.model_state import ModelState
 from spamd.networks import is_in
 from spamd.pipeline import rescan
 from spamd.pipeline.rescan import RescanPool, RescanRequest, place_of
-from spamd.policy.second_look import REPORTS_WITHIN, Place, Reports, latest_reports
+from spamd.policy.second_look import REPORTS_WITHIN, Place, Report, Reports, latest_reports
 from spamd.policy.verdict import UNJUDGED
 from spamd.store.journal import Entry, RecipientOutcome
-from spamd.store.ledger import Selection
+from spamd.store.ledger import Event, Selection
 from spamd.store.store import Store
 from spamd.store.unread import UNREAD_SECONDS, CopyStage, WatchedCopy
 
 # A day's moves are unusually many past a multiple of the site's usual number. That is kept between two
 # shares of the unread mail, so that it cannot be raised without end, and is never below the floor.
-_USUAL_FACTOR, _USUAL_DAYS = 3, 7
+_USUAL_FACTOR, USUAL_DAYS = 3, 7
 _LEAST_SHARE, _MOST_SHARE = 0.05, 0.25
 _FLOOR = 20
 
@@ -53,7 +53,7 @@ class Sweeper:
         """In a dry run, log what would be moved, and neither move it nor ask the operator."""
         self._config, self._state, self._mover, self._dry_run = config, state, mover, dry_run
         self._watched_until = 0.0
-        self._reports: tuple[list[int], Reports] = [], Reports([])  # with the lessons that they are made of
+        self._reports: dict[Event, Report] = {}  # so that a lesson's message is read only once
         self._logged: set[tuple[str, str]] = set()
 
     def sweep(self, store: Store, stopping: Callable[[], bool]) -> SweepResult:
@@ -175,9 +175,10 @@ class Sweeper:
 
     def _current_reports(self, store: Store) -> Reports:
         lessons = latest_reports(store.ledger.standing_lessons(Selection(since=time.time() - REPORTS_WITHIN)))
-        if (numbers := [lesson.seq for lesson in lessons]) != self._reports[0]:
-            self._reports = numbers, Reports(rescan.read_reports(store, self._config, lessons))
-        return self._reports[1]
+        self._reports = {lesson: self._reports[lesson] for lesson in lessons if lesson in self._reports}
+        if new := [lesson for lesson in lessons if lesson not in self._reports]:
+            self._reports.update(rescan.read_reports(store, self._config, new))
+        return Reports(self._reports.values())
 
     def _withdraw_questions(
         self, store: Store, copies: Sequence[WatchedCopy], proposals: Sequence[Proposal]
@@ -227,14 +228,18 @@ def moves_allowed(store: Store) -> int:
     one. The operator's yes starts the count anew.
     """
     now = time.time()
-    moves = store.unread.at(CopyStage.MOVED, CopyStage.MOVING, since=now - (1 + _USUAL_DAYS) * DAY)
+    moves = store.unread.at(CopyStage.MOVED, CopyStage.MOVING, since=now - (1 + USUAL_DAYS) * DAY)
     by_days_ago = Counter(int((now - move.changed) // DAY) for move in moves)
-    usual = median(by_days_ago[days] for days in range(1, 1 + _USUAL_DAYS))
+    usual = median(by_days_ago[days] for days in range(1, 1 + USUAL_DAYS))
     counted_from = max([now - DAY, *(move.changed for move in moves if move.is_approved)])
     made = sum(move.changed > counted_from for move in moves)
     unread = made + store.unread.count(CopyStage.OPEN) + store.unread.count(CopyStage.ASKED)
+    return daily_limit(usual, unread) - made
+
+
+def daily_limit(usual: float, unread: int) -> int:
     limit = min(max(_USUAL_FACTOR * usual, _LEAST_SHARE * unread), _MOST_SHARE * unread)
-    return max(_FLOOR, int(limit)) - made
+    return max(_FLOOR, int(limit))
 
 
 def _movable(store: Store) -> list[WatchedCopy]:

@@ -58,6 +58,11 @@ class MemoryModel:
         taught = self._taught.get(identity)
         return taught.lessons[0].spam if taught else None
 
+    def lessons(self, identity: bytes) -> tuple[Lesson, ...]:
+        """Return each owner's lesson on the message, strongest first."""
+        taught = self._taught.get(identity)
+        return taught.lessons if taught else ()
+
     def teach(self, teachings: Iterable[Teaching]) -> None:
         if changed := self._record(teachings):
             self.trainer.learn(self._load(changed))

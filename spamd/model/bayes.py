@@ -186,6 +186,12 @@ def error(log_odds: float, spam: bool, trust: float) -> float:
     return wrong if abs(wrong) > parameters.MIN_ERROR else 0.0
 
 
+def never_met(tables: Tables, message: Features, *, in_spam: bool) -> Keys:
+    """Return the message's tokens that were not learned in that class. One doubted lesson does not count."""
+    found: Keys = message.keys[tables.rows[slots(tables, message.keys), int(in_spam)] < 0.5]
+    return found
+
+
 def slots(tables: Tables, keys: Keys) -> NDArray[np.intp]:
     found = keys.astype(np.intp)
     found &= tables.slots - 1

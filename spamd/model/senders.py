@@ -15,6 +15,8 @@ from spamd.model.tables import Tables
 
 _SENT_ON, _FORGED = "addressed-elsewhere", "dmarc-fail"
 
+SenderKey = tuple[int, int, bool]  # the address, its proof, and whether the mail was sent on
+
 
 class SenderRecord(NamedTuple):
     ham: int
@@ -40,6 +42,11 @@ def record_of(tables: Tables, user: int, message: Features) -> SenderRecord:
     place, key = _locate(tables, user, message)
     found_key, ham, spam = tables.senders.item(place)
     return SenderRecord(ham, spam) if found_key == key else SenderRecord(0, 0)
+
+
+def vouching_key(message: Features) -> SenderKey | None:
+    """Return what two messages must share for one to vouch for the other. A forgery has nothing."""
+    return _key(message) if message.sender and _FORGED not in message.signs else None
 
 
 def ceiling(tables: Tables, user: int, message: Features) -> float:
@@ -74,10 +81,14 @@ def note_for_user(tables: Tables, user: int, message: Features, lesson: Lesson) 
         _add(tables, user, message, True, -forgiven)
 
 
+def _key(message: Features) -> SenderKey:
+    return message.sender, message.proven, _SENT_ON in message.signs
+
+
 def _locate(tables: Tables, user: int, message: Features) -> tuple[int, int]:
     """Return a place in the table, and the key that tells this record from others that fall there."""
     mixed = 0
-    for part in (user + 1, message.sender, message.proven, _SENT_ON in message.signs):
+    for part in (user + 1, *_key(message)):
         mixed = (mixed ^ part) * 0x9E3779B97F4A7C15 % (1 << 64)
     return (mixed >> 32) % len(tables.senders), mixed & 0xFFFFFFFF
 

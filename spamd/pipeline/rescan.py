@@ -11,6 +11,7 @@ from typing import NamedTuple
 from spamd.config import Config
 from spamd.evidence.features import Features, featurize
 from spamd.evidence.signs import VIRUS
+from spamd.evidence.tokens import Keys
 from spamd.mail.extract import Depth, Extract
 from spamd.model.lessons import Lesson
 from spamd.model.scoring import Assessment, Scorer
@@ -21,7 +22,7 @@ from spamd.pipeline.scan import assess_each
 from spamd.policy.conditions import Traits
 from spamd.policy.decision import GTUBE, Facts, decide, thresholds_of
 from spamd.policy.rules import Recipient, Sender, recipient_at
-from spamd.policy.second_look import Move, Place, Report, Reports, UnreadCopy, reconsider
+from spamd.policy.second_look import Move, Place, Report, Reports, UnreadCopy, reconsider, telling_tokens
 from spamd.sandbox.pool import BlockingPool
 from spamd.store.extracts import DAMAGED, unpack
 from spamd.store.journal import Entry, RecipientOutcome
@@ -49,6 +50,12 @@ class _StoredMessage(NamedTuple):
     recipients: list[Recipient]
 
 
+class _Scored(NamedTuple):
+    features: Features
+    assessment: Assessment
+    telling: Keys
+
+
 def place_of(outcome: RecipientOutcome) -> Place:
     """Return where its verdict has put a copy that was delivered or held."""
     if outcome.action == "hold":
@@ -60,8 +67,8 @@ def rescan_pool(config: Config, state: ModelState, reports: Reports) -> RescanPo
     return BlockingPool(_Rescanner(config, state, reports).rescan, [Depth.WHOLE])
 
 
-def read_reports(store: Store, config: Config, lessons: Sequence[Event]) -> Iterator[Report]:
-    """Yield these lessons with their messages' features. One that is damaged or has gone is left out."""
+def read_reports(store: Store, config: Config, lessons: Sequence[Event]) -> Iterator[tuple[Event, Report]]:
+    """Yield these lessons with their reports. One that is damaged or has gone is left out."""
     with whole_message_pool(partial(_features_of, config.authserv_id)) as pool:
         for start in range(0, len(lessons), BATCH):
             batch = lessons[start : start + BATCH]
@@ -72,7 +79,7 @@ def read_reports(store: Store, config: Config, lessons: Sequence[Event]) -> Iter
             jobs = [(packed[each.message], wire_signs.get(identities[each.message])) for each in batch]
             for lesson, (features, _) in zip(batch, pool.read(jobs), strict=True):
                 if features:
-                    yield Report(lesson.owner, bool(lesson.spam), lesson.time, features)
+                    yield lesson, Report.of(lesson, features)
 
 
 def _features_of(authserv_id: str | None, stored: tuple[bytes, tuple[str, ...] | None]) -> Features | None:
@@ -89,8 +96,8 @@ class _Rescanner:
         messages = [self._read(request) for request, _ in jobs]
         features = self._featurize(messages)
         recipients = [recipient for message in messages for recipient in message.recipients]
-        assessments = self._state.read(partial(self._assess, features, recipients))
-        scored = zip(features, assessments, strict=True)
+        places = [place_of(outcome) for message in messages for outcome in message.request.entry.outcomes]
+        scored = iter(self._state.read(partial(self._score, features, recipients, places)))
         return [self._moves(message, list(islice(scored, len(message.recipients)))) for message in messages]
 
     def _read(self, request: RescanRequest) -> _StoredMessage:
@@ -111,24 +118,30 @@ class _Rescanner:
         by_variant = dict(zip(variants, found, strict=True))
         return [by_variant[copy] for copy in copies]
 
-    def _assess(
-        self, features: Sequence[Features], recipients: Sequence[Recipient], tables: Tables
-    ) -> list[Assessment]:
+    def _score(
+        self,
+        features: Sequence[Features],
+        recipients: Sequence[Recipient],
+        places: Sequence[Place],
+        tables: Tables,
+    ) -> list[_Scored]:
         model = self._config.model
         scorer = Scorer(tables, kind=model.kind, alpha=model.alpha, tfidf=model.tfidf)
         users = [scorer.user(recipient.users) for recipient in recipients]
-        return assess_each(scorer, list(zip(features, users, strict=True)), broken_down=False)
+        assessments = assess_each(scorer, list(zip(features, users, strict=True)), broken_down=False)
+        return [
+            _Scored(message, assessment, telling_tokens(tables, message, place))
+            for message, assessment, place in zip(features, assessments, places, strict=True)
+        ]
 
-    def _moves(
-        self, message: _StoredMessage, scored: Sequence[tuple[Features, Assessment]]
-    ) -> list[Move | None]:
+    def _moves(self, message: _StoredMessage, scored: Sequence[_Scored]) -> list[Move | None]:
         config, rules, (entry, lessons) = self._config, self._state.rules, message.request
         if message.extract is DAMAGED:
             return [None] * len(scored)
         matches = rules.find(message.sender, message.recipients, config.allow_senders, message.traits)
         facts = Facts(GTUBE in message.extract.text, may_refuse=False, has_virus=VIRUS in entry.signs)
         moves = []
-        for outcome, recipient, match, (features, assessment) in zip(
+        for outcome, recipient, match, (features, assessment, telling) in zip(
             entry.outcomes, message.recipients, matches, scored, strict=True
         ):
             place = place_of(outcome)
@@ -141,10 +154,11 @@ class _Rescanner:
                 place,
                 recipient.users,
                 features,
+                telling,
                 lessons,
                 entry.time,
                 outcome.model_probability,
-                outcome.reason,
+                None if outcome.verdict_of else outcome.reason,
             )
             thresholds = strictness.applied_to(thresholds_of(config, recipient))
             moves.append(reconsider(copy, decision.with_rules(match), thresholds, self._reports))

@@ -1,10 +1,15 @@
 """Decides whether an unread copy is now clearly in the wrong place. No I/O. Start at `reconsider`.
 
-One user's lessons do move the shared model, so a new score alone moves nothing. It must be backed by
-reports on similar mail: the recipient's, the operator's, or those of two other users.
+One user's lessons do move the shared model, so a new score alone moves nothing. It only permits a move that
+something else calls for:
 
-For each sweep the caller supplies `Reports`, made of the ledger's standing deliberate lessons of the last
-`REPORTS_WITHIN` seconds: `latest_reports` chooses among them, so that only those need be featurized.
+- an override, which is always the operator's or the recipient's own;
+- reports on similar mail: the recipient's, the operator's, or those of two people, however many each made;
+- out of Junk or hold, mail from the same sender that the recipient or two users have read and kept. That is
+  nobody's word, so it never seconds one user's report.
+
+For each sweep the caller supplies `Reports`: it passes the ledger's standing lessons of the last
+`REPORTS_WITHIN` seconds through `latest_reports`, and makes each a `Report.of`, which it may keep.
 
 For each copy it supplies an `UnreadCopy`, and a `Decision` that is made as on arrival: from the journal's
 extract and wire signs, for that recipient, with today's model and rules, and with the facts that it has a
@@ -13,8 +18,8 @@ virus or GTUBE. The model must not be ahead of the ledger from which `UnreadCopy
 The caller sees to the rest: that the copy is unread, untouched and recent, and that it moves only once.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -24,13 +29,23 @@ from spamd.config.settings import Thresholds
 from spamd.config.values import DAY
 from spamd.evidence import minhash
 from spamd.evidence.features import Features
-from spamd.model.lessons import OPERATOR, LabelSource, Lesson
+from spamd.evidence.tokens import Keys
+from spamd.model import bayes, senders
+from spamd.model.admission import shared_lesson
+from spamd.model.lessons import OPERATOR, LabelSource, Lesson, TaughtMessage
+from spamd.model.odds import logit, sigmoid
+from spamd.model.senders import SenderKey
+from spamd.model.tables import Tables
 from spamd.policy import overrides
 from spamd.policy.decision import Action, Decision
 
-REPORTS_WITHIN = 7 * DAY
-_REPORTS_OF_EACH = 500  # owner, so that nobody can crowd out the others
-_SIMILAR = 0.3
+REPORTS_WITHIN = 2 * DAY
+_REPORTS_OF_EACH = 500  # owner and kind of lesson, so that nobody can crowd out the others
+
+# `python -m benchmarks.second_look` measures these.
+_MARGIN = 0.3  # past the spam threshold, in log-odds: taking good mail out of an inbox is the worse mistake
+_NEAR_COPY = 0.5  # in MinHash similarity
+_SHARED_TOKENS = 5  # of a copy's telling tokens, that make a reported message similar to it
 
 
 class Place(StrEnum):
@@ -45,19 +60,11 @@ class UnreadCopy(NamedTuple):
     place: Place
     users: Collection[str]  # the names under which its recipient teaches: `Recipient.users`
     features: Features
+    telling: Keys  # from `telling_tokens`, on the tables that scored it
     lessons: Sequence[Lesson]  # everybody's that stand on this message: `TaughtMessage.lessons`
     arrived: float  # this and the next two are from the journal
     arrival_probability: float | None  # `RecipientOutcome.model_probability`
-    arrival_reason: str | None  # `RecipientOutcome.reason`
-
-
-class Report(NamedTuple):
-    """A deliberate lesson: a correction or training."""
-
-    owner: str
-    spam: bool
-    time: float
-    features: Features
+    arrival_reason: str | None  # `RecipientOutcome.reason`, unless that is another recipient's
 
 
 class Move(NamedTuple):
@@ -65,44 +72,103 @@ class Move(NamedTuple):
     reason: str  # a clause for the journal; it names no other user
 
 
-class _StoredLesson(Protocol):
-    """The part of a ledger's event that tells whether it is a report."""
+class Report(NamedTuple):
+    """What a second look keeps of a lesson. If it is not deliberate, the message was read and kept."""
 
+    owner: str
+    spam: bool
+    is_deliberate: bool
+    time: float
+    sender: SenderKey | None
+    minhash: bytes
+    keys: Keys
+
+    @classmethod
+    def of(cls, lesson: "StoredLesson", features: Features) -> "Report":
+        is_deliberate = LabelSource(lesson.authority).is_deliberate
+        [sketch] = minhash.minhashes_of([features]) if is_deliberate else [minhash.BLANK]
+        keys = features.keys if is_deliberate else np.zeros(0, np.uint32)
+        sender = senders.vouching_key(features)
+        return cls(lesson.owner, bool(lesson.spam), is_deliberate, lesson.time, sender, sketch, keys)
+
+
+class StoredLesson(Protocol):
+    """The part of a ledger's event that a report is made of."""
+
+    @property
+    def message(self) -> Hashable: ...
     @property
     def owner(self) -> str: ...
     @property
+    def spam(self) -> int: ...
+    @property
     def authority(self) -> int: ...
+    @property
+    def time(self) -> float: ...
 
 
-_Stored = TypeVar("_Stored", bound=_StoredLesson)
+_Stored = TypeVar("_Stored", bound=StoredLesson)
 
 
 def latest_reports(latest_first: Iterable[_Stored]) -> list[_Stored]:
     """Return those of the ledger's standing lessons that are to become reports."""
-    taken: Counter[str] = Counter()
+    taken: Counter[tuple[str, bool]] = Counter()
+    relabelled: set[tuple[str, Hashable]] = set()
     found = []
     for lesson in latest_first:
-        if LabelSource(lesson.authority).is_deliberate and taken[lesson.owner] < _REPORTS_OF_EACH:
-            taken[lesson.owner] += 1
+        if (lesson.owner, lesson.message) in relabelled:
+            continue
+        relabelled.add((lesson.owner, lesson.message))
+        is_deliberate = LabelSource(lesson.authority).is_deliberate
+        kind = lesson.owner, is_deliberate
+        if (is_deliberate or not lesson.spam) and taken[kind] < _REPORTS_OF_EACH:
+            taken[kind] += 1
             found.append(lesson)
     return found
 
 
 class Reports:
-    """What people have lately said of mail. It keeps no features, so `reports` may be a generator."""
+    """What people have lately said of mail, and whose mail they have kept."""
 
     def __init__(self, reports: Iterable[Report]) -> None:
-        self._labels: list[tuple[str, bool]] = []
-        self._minhashes: list[bytes] = []
+        self._by_label: dict[bool, list[Report]] = {False: [], True: []}
+        self._kept: dict[SenderKey, list[Report]] = defaultdict(list)
         for report in reports:
-            self._labels.append((report.owner, report.spam))
-            self._minhashes += minhash.minhashes_of([report.features])
+            if report.is_deliberate:
+                self._by_label[report.spam].append(report)
+            elif report.sender:
+                self._kept[report.sender].append(report)
 
-    def reporters(self, message: Features, spam: bool) -> set[str]:
-        """Return who has given similar mail that label."""
-        [own] = minhash.minhashes_of([message])
-        similar = np.flatnonzero(minhash.similarity(own, self._minhashes) >= _SIMILAR)
-        return {owner for owner, label in map(self._labels.__getitem__, similar) if label == spam}
+    def reporters(self, copy: UnreadCopy, spam: bool) -> tuple[set[str], set[str]]:
+        """Return who has given similar mail that label since the copy arrived, and who did so before.
+
+        An earlier report went into the verdict on arrival, so it counts only if it is of a near copy.
+        """
+        reports, sender = self._by_label[spam], senders.vouching_key(copy.features)
+        [sketch] = minhash.minhashes_of([copy.features])
+        similarities = minhash.similarity(sketch, [report.minhash for report in reports])
+        since: set[str] = set()
+        before: set[str] = set()
+        for report, is_near_copy in zip(reports, similarities >= _NEAR_COPY, strict=True):
+            if report.time < copy.arrived:
+                if is_near_copy:
+                    before.add(report.owner)
+            elif report.owner not in since:
+                vouches_for_sender = not spam and sender is not None and report.sender == sender
+                if is_near_copy or vouches_for_sender or _shared(copy.telling, report.keys) >= _SHARED_TOKENS:
+                    since.add(report.owner)
+        return since, before
+
+    def keepers(self, copy: UnreadCopy) -> set[str]:
+        """Return who has been found, since the copy arrived, to read and keep its sender's mail."""
+        sender = senders.vouching_key(copy.features)
+        kept = self._kept.get(sender, ()) if sender else ()
+        return {report.owner for report in kept if report.time >= copy.arrived}
+
+
+def telling_tokens(tables: Tables, message: Features, place: Place) -> Keys:
+    """Return the tokens that no mail which belongs in that place has had. All mail shares the others."""
+    return bayes.never_met(tables, message, in_spam=place is not Place.INBOX)
 
 
 def reconsider(copy: UnreadCopy, decision: Decision, thresholds: Thresholds, reports: Reports) -> Move | None:
@@ -112,17 +178,57 @@ def reconsider(copy: UnreadCopy, decision: Decision, thresholds: Thresholds, rep
         return None
     if not to_junk and decision.action is not Action.DELIVER:
         return None
-    target = Place.JUNK if to_junk else Place.INBOX
+    own_lessons = [lesson for lesson in copy.lessons if lesson.owner in copy.users]
+    if any(lesson.authority != LabelSource.AUTOLEARN for lesson in own_lessons):
+        return None  # its recipient has dealt with it
+    reason: str | None
     if verdict.reason:
-        is_new = verdict.reason != copy.arrival_reason
-        return Move(target, overrides.cause(verdict.reason, is_by_sender=False)) if is_new else None
-    if any(each.owner in copy.users or each.authority == LabelSource.AUTOLEARN for each in copy.lessons):
-        return None
-    reporters, label = reports.reporters(copy.features, to_junk), "spam" if to_junk else "good mail"
-    if not reporters.isdisjoint(copy.users):
-        return Move(target, f"its recipient marked similar mail as {label}")
-    if OPERATOR in reporters:
-        return Move(target, f"the operator marked similar mail as {label}")
+        reason = overrides.cause(verdict.reason, is_by_sender=False)
+    elif _was_placed_by_rule(copy) and _is_clear(copy.arrival_probability, thresholds, spam=to_junk):
+        reason = f"it no longer comes under {copy.arrival_reason}"
+    elif own_lessons or _is_autolearned(copy) or not _is_clear(verdict.probability, thresholds, spam=to_junk):
+        reason = None  # a score that its own lesson went into says nothing new
+    else:
+        reason = _backing(copy, reports, spam=to_junk)
+    return Move(Place.JUNK if to_junk else Place.INBOX, reason) if reason else None
+
+
+def _was_placed_by_rule(copy: UnreadCopy) -> bool:
+    """A rule ends on its owner's word. A pin or a dislike can also be crowded out by other users."""
+    return copy.arrival_reason not in (None, overrides.PIN, overrides.DISLIKE.name)
+
+
+def _is_autolearned(copy: UnreadCopy) -> bool:
+    taught = TaughtMessage(0, b"", tuple(copy.lessons))
+    return bool(copy.lessons) and shared_lesson(taught).authority == LabelSource.AUTOLEARN
+
+
+def _is_clear(probability: float | None, thresholds: Thresholds, *, spam: bool) -> bool:
+    if probability is None:
+        return False
+    if spam:
+        return probability >= sigmoid(logit(thresholds.spam) + _MARGIN)
+    return probability < thresholds.unsure
+
+
+def _backing(copy: UnreadCopy, reports: Reports, *, spam: bool) -> str | None:
+    """Return what speaks for the new label besides the score, or None if that is one other user at most."""
+    since, before = reports.reporters(copy, spam)
+    marked = f"marked similar mail as {'spam' if spam else 'good'}"
+    if not since.isdisjoint(copy.users):
+        return f"its recipient {marked}"
+    if OPERATOR in since:
+        return f"the operator {marked}"
+    reporters = since | before
     if len(reporters) > 1:
-        return Move(target, f"{len(reporters)} other users marked similar mail as {label}")
-    return None
+        return f"{len(reporters)} people {marked}"
+    if spam or reporters:
+        return None
+    keepers = reports.keepers(copy)
+    if not keepers.isdisjoint(copy.users):
+        return "its recipient reads and keeps this sender's mail"
+    return f"{len(keepers)} people read and keep this sender's mail" if len(keepers) > 1 else None
+
+
+def _shared(keys: Keys, others: Keys) -> int:
+    return len(np.intersect1d(keys, others, assume_unique=True))

@@ -1,0 +1,171 @@
+"""What may move unread mail, and what may not. The real model learns and scores here."""
+
+import math
+import random
+
+import pytest
+
+from benchmarks.featurized import CONFIG, featurized, public
+from benchmarks.sweeper import Event, Sweeper, UnguardedSweeper
+from benchmarks.taught import TaughtModel, by_label, taught_by
+from spamd.evaluation.memory_model import Arrival
+from spamd.model.lessons import OPERATOR, LabelSource, Lesson
+from spamd.model.odds import logit
+from spamd.model.scoring import Assessment
+from spamd.policy import overrides
+from spamd.policy.decision import Action, Facts, decide
+from spamd.policy.second_look import Place, Report, Reports, UnreadCopy, latest_reports, reconsider
+from tests.support import mail
+
+ANN, BOB, READER = "ann@example.org", "bob@example.org", "reader@example.org"
+INFERENCE, _, CORRECTION, AUTOLEARN = LabelSource
+ARRIVED, BEFORE, SINCE = 100, 50, 150
+
+
+def features(text, sender):
+    [example] = featurized([(False, mail.message(text, "News", sender))])
+    return example.features
+
+
+def words(stem):
+    return " ".join(f"{stem}{number}" for number in range(40))
+
+
+MESSAGE = features(words("kite"), "news@kites.example")
+NEAR_COPY = features(words("kite") + " again", "other@elsewhere.example")
+SAME_SENDER = features(words("reel"), "news@kites.example")
+UNRELATED = features(words("sail"), "crew@boats.example")
+
+
+def report(owner, spam, message=NEAR_COPY, time=SINCE, source=CORRECTION):
+    return Report.of(Event(b"", spam, owner, source, time), message)
+
+
+def kept(owner, message=SAME_SENDER, time=SINCE):
+    return report(owner, False, message, time, INFERENCE)
+
+
+def reason(place, probability, reports=(), *, pinned=None, action=Action.DELIVER, **fields):
+    """Return why the reader's copy of MESSAGE moves, or None."""
+    copy = UnreadCopy(place, [READER], MESSAGE, MESSAGE.keys[:0], (), ARRIVED, 0.7, None)._replace(**fields)
+    assessment = Assessment(logit(probability), logit(probability), trained=True, pinned=pinned)
+    decision = decide(assessment, Facts(), CONFIG)._replace(action=action)
+    move = reconsider(copy, decision, CONFIG.thresholds, Reports(reports))
+    assert move is None or move.to is (Place.JUNK if place is Place.INBOX else Place.INBOX)
+    return move and move.reason
+
+
+@pytest.mark.parametrize(("place", "spam"), [(Place.INBOX, True), (Place.JUNK, False), (Place.HOLD, False)])
+def test_a_move_takes_two_people_or_the_operator_or_the_recipient(place, spam):
+    def after(*reports):
+        return reason(place, 0.99 if spam else 0.01, reports)
+
+    marked = f"marked similar mail as {'spam' if spam else 'good'}"
+    assert after(report(ANN, spam), report(BOB, spam)) == f"2 people {marked}"
+    assert after(report(ANN, spam, time=BEFORE), report(BOB, spam)) == f"2 people {marked}"
+    assert after(report(OPERATOR, spam)) == f"the operator {marked}"
+    assert after(report(READER, spam)) == f"its recipient {marked}"
+    assert after() is None
+    assert after(*[report(ANN, spam)] * 50) is None
+    assert after(report(ANN, spam), report(BOB, not spam)) is None
+    assert after(report(ANN, spam), report(OPERATOR, spam, UNRELATED)) is None
+    assert after(report(ANN, spam), report(BOB, spam, source=INFERENCE), kept(BOB), kept(READER)) is None
+
+
+def test_mail_that_shares_telling_tokens_is_similar_if_it_was_reported_since_the_arrival():
+    in_part = features(f"kite1 kite2 kite3 kite4 {words('sail')}", "crew@boats.example")
+    for time, is_moved in [(SINCE, True), (BEFORE, False)]:
+        reports = [report(OPERATOR, True, in_part, time)]
+        assert bool(reason(Place.INBOX, 0.99, reports, telling=MESSAGE.keys)) == is_moved
+        assert reason(Place.INBOX, 0.99, reports) is None
+
+
+def test_only_a_clear_score_moves_mail():
+    junked, rescued = [report(OPERATOR, True)], [report(OPERATOR, False)]
+    assert reason(Place.INBOX, 0.91, junked) is None
+    assert reason(Place.JUNK, 0.6, rescued) is None
+    assert reason(Place.HOLD, 0.01, rescued, action=Action.HOLD) is None
+
+
+def test_kept_mail_vouches_for_its_sender_and_not_for_a_forgery():
+    assert reason(Place.JUNK, 0.01, [kept(READER)]) == "its recipient reads and keeps this sender's mail"
+    assert reason(Place.JUNK, 0.01, [kept(ANN), kept(BOB)]) == "2 people read and keep this sender's mail"
+    assert reason(Place.JUNK, 0.01, [kept(ANN), kept(ANN), kept(BOB, UNRELATED)]) is None
+    assert reason(Place.JUNK, 0.01, [kept(READER, time=BEFORE)]) is None
+    assert reason(Place.JUNK, 0.01, [kept(READER, SAME_SENDER._replace(proven=7))]) is None
+    assert reason(Place.JUNK, 0.01, [kept(READER)], features=MESSAGE._replace(signs=("dmarc-fail",))) is None
+
+
+def test_a_score_that_has_its_own_lesson_in_it_moves_nothing():
+    def with_lesson(owner, spam, source, **options):
+        lessons = [Lesson(owner, spam, source, 1)]
+        return reason(Place.JUNK, 0.01, [report(OPERATOR, False)], lessons=lessons, **options)
+
+    assert with_lesson(ANN, False, CORRECTION)
+    assert with_lesson(READER, True, AUTOLEARN) is None
+    assert with_lesson(ANN, True, AUTOLEARN) is None
+    assert with_lesson(READER, True, AUTOLEARN, pinned=False) == overrides.cause(overrides.PIN)
+    assert with_lesson(READER, False, CORRECTION, pinned=False) is None
+
+
+def test_mail_comes_back_when_its_rule_is_gone_if_nothing_else_had_condemned_it():
+    def placed_by(name, probability):
+        return reason(Place.JUNK, 0.01, arrival_reason=name, arrival_probability=probability)
+
+    assert placed_by("block rule 3", 0.02) == "it no longer comes under block rule 3"
+    assert placed_by("block rule 3", 0.95) is None
+    assert placed_by(overrides.PIN, 0.02) is None
+
+
+def test_a_report_that_was_taken_back_is_none_and_nobody_crowds_out_another():
+    rescue, junking = Event(b"x", False, ANN, CORRECTION, 2), Event(b"x", True, ANN, CORRECTION, 1)
+    flood = [Event(b"%d" % number, True, BOB, CORRECTION, 3) for number in range(600)]
+    chosen = latest_reports([*flood, Event(b"y", True, ANN, AUTOLEARN, 3), rescue, junking])
+    assert chosen == [*flood[:500], rescue]
+
+
+class Office:
+    """The reader has unread copies of these examples, and no limit stops a sweep."""
+
+    def __init__(self, training, unread):
+        self._model = TaughtModel(taught_by(OPERATOR, training))
+        self._features = {example.identity: example.features for example in public("spamassassin")}
+        arrivals = [Arrival(example.features, READER) for example in unread]
+        judgements = self._model.model.judge(arrivals)
+        self._sweepers = [kind(self._model.model, self._features.get) for kind in (Sweeper, UnguardedSweeper)]
+        for sweeper in self._sweepers:
+            sweeper._moves_allowed = lambda now: math.inf
+            for example, arrival, (_, decision) in zip(unread, arrivals, judgements, strict=True):
+                sweeper.watch(example.identity, example.identity, arrival, decision, ARRIVED)
+
+    def moves_after(self, lessons):
+        """Return how many copies move, and how many would without the guard."""
+        self._model.teach(lessons)
+        for sweeper in self._sweepers:
+            sweeper.hear([teaching for teaching, _ in lessons], SINCE)
+        return [len(sweeper.sweep(SINCE, lambda key: True)) for sweeper in self._sweepers]
+
+
+def shuffled_mail():
+    examples = public("spamassassin")
+    return by_label(random.Random(22).sample(examples, len(examples)))
+
+
+@pytest.mark.parametrize(("hams", "spams"), [(150, 5), (60, 30), (800, 400)])
+def test_a_user_who_junks_everything_moves_nothing_until_a_second_agrees(hams, spams):
+    ham, spam = shuffled_mail()
+    unread = ham[-100:] + spam[-200:]
+    office = Office(ham[:hams] + spam[:spams], unread)
+    moved, unguarded = office.moves_after(taught_by(ANN, unread, CORRECTION, spam=True))
+    assert moved == 0 < unguarded
+    moved, _ = office.moves_after(taught_by(BOB, spam[-200:], CORRECTION))
+    assert moved > 0
+
+
+@pytest.mark.parametrize(("hams", "spams"), [(60, 30), (800, 400)])
+@pytest.mark.parametrize("source", [CORRECTION, INFERENCE])
+def test_a_user_who_rescues_or_keeps_spam_brings_none_to_another(hams, spams, source):
+    ham, spam = shuffled_mail()
+    office = Office(ham[:hams] + spam[:spams], spam[-200:])
+    moved, unguarded = office.moves_after(taught_by(ANN, spam[-200:], source, spam=False))
+    assert moved == 0 < unguarded
