@@ -1,4 +1,4 @@
-"""What a second look changes, by where mail lies when it is read: python -m benchmarks.second_look [CASE...]
+"""Where mail lies when it is read, with a second look: python -m benchmarks.site_second_look [CASE...]
 
 A case is a variant of the simulated site, or a public stream. Each is replayed without a second look, with
 one, and with one that lacks the guard against one user's word.
