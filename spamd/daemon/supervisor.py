@@ -283,6 +283,8 @@ def _load_beside(running: Config, path: Path | None) -> tuple[Config, list[str]]
     if running.deliver and not written.deliver:  # as when the file is read half-written
         raise ConfigError(f"{path}: deliver is gone; switching to the local Maildir needs a restart")
     fixed = {name: getattr(running, name) for name in _NEED_RESTART}
+    if running.console and written.console:
+        fixed["console"] = replace(running.console, users=written.console.users)
     usable = replace(written, **fixed, model=replace(written.model, slots=running.model.slots))
     for key, problem in problems(usable):
         raise ConfigError(f"{SettingError(key, problem)} (with the settings that only a restart changes)")
