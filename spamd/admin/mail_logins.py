@@ -59,7 +59,7 @@ def account_of(typed: str, settings: MailLogin, users: Users) -> Account | None:
     return account if _ACCOUNT.fullmatch(account.name) else None
 
 
-def accepts(settings: MailLogin, account: Account, password: str) -> bool:
+def accepts(settings: MailLogin, account: Account, password: str, client_ip: str | None = None) -> bool:
     """Return whether this is the account's password. Raises UncheckedError."""
     if not 0 < len(password) <= LONGEST_PASSWORD or _CONTROL.search(password):
         return False
@@ -68,8 +68,8 @@ def accepts(settings: MailLogin, account: Account, password: str) -> bool:
             "the mail server is busy, so your password was not checked. Try again in a moment"
         )
     try:
-        is_accepted = login.accepts_password(settings, account.name, password)
-        is_proof = not is_accepted or _heeds_domain(settings, account, password)
+        is_accepted = login.accepts_password(settings, account.name, password, client_ip)
+        is_proof = not is_accepted or _heeds_domain(settings, account, password, client_ip)
     except FolderError as error:
         health.warn("mail logins", f"users cannot log in: {error}", REMEDY, seconds=_WARNING_SECONDS)
         raise UncheckedError(
@@ -83,7 +83,7 @@ def accepts(settings: MailLogin, account: Account, password: str) -> bool:
     return is_accepted
 
 
-def _heeds_domain(settings: MailLogin, account: Account, password: str) -> bool:
+def _heeds_domain(settings: MailLogin, account: Account, password: str, client_ip: str | None) -> bool:
     """Return whether the login proves its domain too: the server must refuse it at a made-up one.
 
     Many servers drop the domain, and Ann could then pass for any domain's ann. Some do so only for system
@@ -92,7 +92,8 @@ def _heeds_domain(settings: MailLogin, account: Account, password: str) -> bool:
     local, _, domain = account.name.partition("@")
     if not settings.check_domain or domain in ("", ascii_domain(settings.domain or "")):
         return True
-    return not login.accepts_password(settings, f"{local}@spamd-{secrets.token_hex(4)}.invalid", password)
+    elsewhere = f"{local}@spamd-{secrets.token_hex(4)}.invalid"
+    return not login.accepts_password(settings, elsewhere, password, client_ip)
 
 
 def _ignored_domain(settings: MailLogin) -> UncheckedError:

@@ -301,7 +301,8 @@ def console_password_command(
 ) -> None:
     """Set the console's password for NAME, or for admin. It is asked for, or read from standard input.
 
-    It holds at once, and logs out whoever used the last one. A new login without --domain is an operator.
+    It holds at once, and logs out whoever used the last one. A new login is an operator,
+    unless it is made with --domain or --user.
     """
     from spamd.admin.logins import Logins  # the web framework is slow to load
 

@@ -38,6 +38,7 @@ from spamd.config.settings import MailLogin
 from spamd.console import current, formatting, params
 from spamd.console.current import LoginSession, redirect_back
 from spamd.errors import StoreError
+from spamd.networks import address_in
 from spamd.text import pluralize
 
 routes = Blueprint("login", __name__)
@@ -229,8 +230,8 @@ def _mail_account(typed: str) -> Account | None:
 
 
 def _mail_login(account: Account, password: str) -> LoginSession | None:
-    settings = _mail_settings()
-    if settings is None or not mail_logins.accepts(settings, account, password):
+    settings, client_ip = _mail_settings(), address_in(request.remote_addr or "")
+    if settings is None or not mail_logins.accepts(settings, account, password, client_ip):
         return None
     try:
         basis = _basis_of_mail_logins()

@@ -54,6 +54,7 @@ def dovecot():
         with ImapServer(f"""
 auth_master_user_separator = *
 auth_username_chars =
+login_trusted_networks = 127.0.0.1
 passdb {{\n driver = passwd-file\n args = {file.name}\n}}
 passdb {{\n driver = static\n args = password={MASTER_PASSWORD}\n master = yes\n}}""") as server:
             yield server
@@ -116,6 +117,11 @@ def logged_in(daemon, name, password):
 )
 def test_only_a_users_own_password_opens_their_page(daemon, name, password, result):
     assert result in logged_in(daemon, name, password)
+
+
+def test_the_server_is_told_whose_attempt_it_is(daemon, dovecot):
+    assert Visitor(daemon, X_Forwarded_For="198.51.100.7").log_in(PASSWORDS[BOB], BOB).status == 303
+    dovecot.wait(lambda: "rip=198.51.100.7" in dovecot.log)
 
 
 def test_a_name_without_a_domain_belongs_to_the_configured_one(dovecot):

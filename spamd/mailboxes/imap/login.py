@@ -61,13 +61,16 @@ def as_master(settings: Recall, user: str) -> ImapConnection:
     return connection
 
 
-def accepts_password(settings: MailLogin, name: str, password: str) -> bool:
+def accepts_password(settings: MailLogin, name: str, password: str, client_ip: str | None = None) -> bool:
     """Return whether the server lets this name in. Raises FolderError if it does not say.
 
-    Neither may have a control character, and the name must need no quoting.
+    Neither may have a control character, and the name must need no quoting. A server that trusts spamd's
+    address holds a wrong password against `client_ip`, and so slows nobody else's login for it.
     """
     with _checking(settings) as connection, closing(connection):
         client = connection.client
+        if client_ip and client.has_capability("ID"):
+            client.id_({"name": "spamd", "x-originating-ip": client_ip})
         try:
             if client.has_capability("AUTH=PLAIN"):
                 client.plain_login(name, password)
