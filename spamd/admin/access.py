@@ -231,11 +231,14 @@ def bar_to_release(viewer: Viewer, entry: Entry) -> str | None:
     """Return why the viewer may not release the entry's held copies, as a clause, or None if they may."""
     if viewer.is_operator:
         return None
+    above = "the postmaster" if viewer.role is Role.USER else "the site's operator"
+    if not entry.via:  # so it is not known what held it
+        return f"its record is damaged, so only {above} can release it"
     if VIRUS in entry.signs or any(outcome.reason == VIRUS for outcome in entry.outcomes):
-        return "it has a virus, so only the postmaster can release it"
+        return f"it has a virus, so only {above} can release it"
     scopes = {grounds.rule_scope for grounds in map(entry.grounds_of, entry.outcomes) if grounds}
     if "site" in scopes:
-        return "a rule of the whole site holds it, so only the postmaster can release it"
+        return f"a rule of the whole site holds it, so only {above} can release it"
     if "domain" in scopes and viewer.role is Role.USER:
         return "a rule of the whole domain holds it, so only an admin can release it"
     return None

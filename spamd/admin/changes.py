@@ -227,7 +227,7 @@ def change_as_json(change: Change, outline: Outline) -> dict[str, Any]:
         "action": change.action,
         "detail": change.detail,
         "user": change.user or None,
-        "domain": change.domain or None,
+        "domain": change.domain if change.domain and " " not in change.domain else None,
         "undone_by": change.undone_by or None,
         "message_count": outline.messages,
         "messages": [

@@ -195,15 +195,14 @@ def near_copies(
     if entry.minhash is None:
         return []
     similarities: dict[str, float] = {}
-    compared = 0
-    for ids, others in store.journal.minhashes(viewer.owners):
+    since = store.journal.start_of_latest(depth) if depth else 0
+    for ids, others in store.journal.minhashes(viewer.owners, since):
         shares = minhash.similarity(entry.minhash, others)
         similarities.update(
             (ids[index], float(shares[index])) for index in (shares >= NEAR_COPY_SIMILARITY).nonzero()[0]
         )
         similarities.pop(entry.id, None)
-        compared += len(ids)
-        if (depth and compared >= depth) or (limit and len(similarities) >= limit):
+        if limit and len(similarities) >= limit:
             break
     return [
         NearCopy(found, similarities[found.id])

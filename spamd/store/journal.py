@@ -263,15 +263,18 @@ class Journal:
             found = self._load(numbers, on_outcome)
         return Page(found, numbers[-1] if len(rows) > limit else None)
 
-    def minhashes(self, owners: Owners | None = None) -> Iterator[tuple[list[str], list[bytes]]]:
+    def minhashes(
+        self, owners: Owners | None = None, since: float = 0
+    ) -> Iterator[tuple[list[str], list[bytes]]]:
         """Yield the ids and MinHashes of the entries that have one, newest first, a page at a time."""
         wanted = _is_for(owners)
         query = (
-            f"SELECT seq, id, sketch FROM journal WHERE seq < ? AND sketch IS NOT NULL AND {wanted.sql}"
+            f"SELECT seq, id, sketch FROM journal WHERE seq >= ? AND seq < ? AND sketch IS NOT NULL"
+            f" AND {wanted.sql}"
             f" ORDER BY seq DESC LIMIT {_MINHASH_PAGE}"
         )
         before = NO_LIMIT
-        while page := self._database.rows(query, before, *wanted.values):
+        while page := self._database.rows(query, int(since * MICROSECONDS), before, *wanted.values):
             yield [id for _, id, _ in page], [minhash for _, _, minhash in page]
             before, _, _ = page[-1]
 

@@ -7,17 +7,19 @@ import re
 import pytest
 
 from spamd.admin import recall
+from spamd.admin.access import Viewer
 from spamd.config import Config
 from spamd.errors import SpamdError
 from spamd.mail.identity import identity
 from spamd.mail.message import parse
 from spamd.store.folders import Bookmark, OwnMove
 from spamd.store.journal import Entry, RecipientOutcome
-from spamd.store.store import open_store
+from spamd.store.store import Store, open_store
 from tests.support import mail
 from tests.support.imap import MASTER, ImapServer, User, journal_of, lessons_of
 from tests.support.passing import DAY, entry, record
 from tests.support.servers import PASSWORD
+from tests.support.site import Site
 from tests.support.waiting import program
 
 pytest_plugins = ["tests.support.stores"]
@@ -88,6 +90,31 @@ def test_recall_and_undo_by_each_way_in(site, dovecot):
         "moved",
     ]
     assert (ann.subjects("INBOX"), bob.subjects("INBOX")) == (["Lunch"], ["Confirm"])
+
+
+def test_a_domains_admin_recalls_only_their_own_and_puts_back_only_what_they_recalled(dovecot, tmp_path):
+    store = Store(":memory:")
+    users = [User(dovecot, name) for name in ("di@a.example", "ed@a.example", "flo@b.example")]
+    raw = phish("all", "Message-ID: <all@helpdesk.example>\n")
+    for user in users:
+        user.client.select("Junk")
+        user.put("INBOX", raw)
+    (tmp_path / "password").write_text(PASSWORD)
+    imap = f"imap://admin@127.0.0.1:{dovecot.plain_port}"
+    settings = {"recall": {"doveadm": "off", "imap": imap, "password_file": str(tmp_path / "password")}}
+    config, admin = Site(tmp_path, **settings).config, Viewer.domain_admin(["a.example"])
+    to = ["di@a.example", "ed@a.example", "flo@b.example"]
+    [reported] = record(store, entry(raw, to, message_id="<all@helpdesk.example>"))
+    recall.recall(store, config, reported.id, recall.plan(store, config, reported.id)[:1])
+
+    own = recall.plan(store, config, reported.id, viewer=admin)
+    recall.recall(store, config, reported.id, own, viewer=admin)
+    assert [user.subjects("Junk") for user in users] == [["Confirm"], ["Confirm"], []]
+    results = recall.put_back(store, config, reported.id, recall.recalled(store, own), viewer=admin)
+    assert [user.subjects("Junk") for user in users] == [["Confirm"], [], []]
+    assert recall.describe_troubles(results, admin) == [
+        "not moved for di@a.example: only the operator can put it back"
+    ]
 
 
 def test_our_moves_are_found_under_every_name_of_an_account(store):
