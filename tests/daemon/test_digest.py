@@ -135,8 +135,6 @@ def test_a_link_asks_first_and_delivers_one_copy(full, chromium):
 
     page = chromium.new_page()
     page.goto(link)
-    site.stop()
-    site.serve()
     page.get_by_role("button", name="Deliver it to my inbox").click()
     page.get_by_role("heading", name="Delivered", exact=True).wait_for()
     assert mail.header(inbox_of(full, "bob", 2)[1], "Subject") == "Kites"

@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from spamd.admin.held import release
 from spamd.policy.decision import GTUBE
 from spamd.store.journal import Search
 from spamd.store.store import open_store
 from tests.support import mail
+from tests.support.changes import release
 from tests.support.mail import HAM, SPAM, TEST_SPAM, header
 from tests.support.next_hop import NextHop
 from tests.support.servers import Postfix
