@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from spamd import pages
 from spamd.mail.addresses import parse_addresses
 from spamd.mail.identity import identity
 from spamd.mail.message import parse
@@ -149,6 +148,8 @@ def as_text(contents: Contents) -> str:
 
 
 def as_html(contents: Contents) -> str:
+    from spamd import pages  # the mail workers must not load the templates' library
+
     return pages.render("digest_mail.html", digest=contents, with_faint_brackets=_with_faint_brackets)
 
 

@@ -82,6 +82,7 @@ class Report(NamedTuple):
     sender: SenderKey | None
     minhash: bytes
     keys: Keys
+    voter: str  # as in Lesson
 
     @classmethod
     def of(cls, lesson: "StoredLesson", features: Features) -> "Report":
@@ -89,7 +90,8 @@ class Report(NamedTuple):
         [sketch] = minhash.minhashes_of([features]) if is_deliberate else [minhash.BLANK]
         keys = features.keys if is_deliberate else np.zeros(0, np.uint32)
         sender = senders.vouching_key(features)
-        return cls(lesson.owner, bool(lesson.spam), is_deliberate, lesson.time, sender, sketch, keys)
+        voter = lesson.taught_by or lesson.owner
+        return cls(lesson.owner, bool(lesson.spam), is_deliberate, lesson.time, sender, sketch, keys, voter)
 
 
 class StoredLesson(Protocol):
@@ -105,6 +107,8 @@ class StoredLesson(Protocol):
     def authority(self) -> int: ...
     @property
     def time(self) -> float: ...
+    @property
+    def taught_by(self) -> str: ...
 
 
 _Stored = TypeVar("_Stored", bound=StoredLesson)
@@ -139,24 +143,24 @@ class Reports:
             elif report.sender:
                 self._kept[report.sender].append(report)
 
-    def reporters(self, copy: UnreadCopy, spam: bool) -> tuple[set[str], set[str]]:
-        """Return who has given similar mail that label since the copy arrived, and who did so before.
+    def reporters(self, copy: UnreadCopy, spam: bool) -> tuple[dict[str, str], dict[str, str]]:
+        """Return who gave similar mail that label since the copy arrived, and before: voters by owner.
 
         An earlier report went into the verdict on arrival, so it counts only if it is of a near copy.
         """
         reports, sender = self._by_label[spam], senders.vouching_key(copy.features)
         [sketch] = minhash.minhashes_of([copy.features])
         similarities = minhash.similarity(sketch, [report.minhash for report in reports])
-        since: set[str] = set()
-        before: set[str] = set()
+        since: dict[str, str] = {}
+        before: dict[str, str] = {}
         for report, is_near_copy in zip(reports, similarities >= _NEAR_COPY, strict=True):
             if report.time < copy.arrived:
                 if is_near_copy:
-                    before.add(report.owner)
+                    before[report.owner] = report.voter
             elif report.owner not in since:
                 vouches_for_sender = not spam and sender is not None and report.sender == sender
                 if is_near_copy or vouches_for_sender or _shared(copy.telling, report.keys) >= _SHARED_TOKENS:
-                    since.add(report.owner)
+                    since[report.owner] = report.voter
         return since, before
 
     def keepers(self, copy: UnreadCopy) -> set[str]:
@@ -215,11 +219,11 @@ def _backing(copy: UnreadCopy, reports: Reports, *, spam: bool) -> str | None:
     """Return what speaks for the new label besides the score, or None if that is one other user at most."""
     since, before = reports.reporters(copy, spam)
     marked = f"marked similar mail as {'spam' if spam else 'good'}"
-    if not since.isdisjoint(copy.users):
-        return f"its recipient {marked}"
+    if own := next((user for user in copy.users if user in since), None):
+        return f"its recipient {marked}" if since[own] == own else f"its domain's admin {marked}"
     if OPERATOR in since:
         return f"the operator {marked}"
-    reporters = since | before
+    reporters = set((before | since).values())
     if len(reporters) > 1:
         return f"{len(reporters)} people {marked}"
     if spam or reporters:

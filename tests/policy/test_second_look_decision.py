@@ -37,8 +37,8 @@ SAME_SENDER = features(words("reel"), "news@kites.example")
 UNRELATED = features(words("sail"), "crew@boats.example")
 
 
-def report(owner, spam, message=NEAR_COPY, time=SINCE, source=CORRECTION):
-    return Report.of(Event(b"", spam, owner, source, time), message)
+def report(owner, spam, message=NEAR_COPY, time=SINCE, source=CORRECTION, taught_by=""):
+    return Report.of(Event(b"", spam, owner, source, time, taught_by), message)
 
 
 def kept(owner, message=SAME_SENDER, time=SINCE):
@@ -65,6 +65,8 @@ def test_a_move_takes_two_people_or_the_operator_or_the_recipient(place, spam):
     assert after(report(ANN, spam, time=BEFORE), report(BOB, spam)) == f"2 people {marked}"
     assert after(report(OPERATOR, spam)) == f"the operator {marked}"
     assert after(report(READER, spam)) == f"its recipient {marked}"
+    assert after(report(READER, spam, taught_by="@example.org")) == f"its domain's admin {marked}"
+    assert after(*(report(each, spam, taught_by="@example.org") for each in (ANN, BOB))) is None
     assert after() is None
     assert after(*[report(ANN, spam)] * 50) is None
     assert after(report(ANN, spam), report(BOB, not spam)) is None
