@@ -30,6 +30,7 @@ class Event(NamedTuple):
     owner: str
     authority: int
     time: float
+    taught_by: str = ""
 
 
 class Sweeper:
