@@ -4,6 +4,7 @@ The sentences are for somebody who has never heard of a probability, and say not
 Every `viewer` here is a user. What cannot be done raises SpamdError, in words for them.
 """
 
+import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -37,6 +38,7 @@ MOST_RULES = 500
 MOST_CHANGES_A_DAY = 500
 
 _WORTH_NAMING = 1.0  # a sign's log-odds
+_log = logging.getLogger(__name__)
 
 _LIKE_SPAM = "It reads like other spam that has arrived here."
 _SUSPECT = "The way that it was written and sent is typical of spam."
@@ -252,7 +254,12 @@ def deliver(store: Store, config: Config, viewer: Viewer, message: KeptOut, *, b
     if message.expires is None:
         return _move_to_inbox(store, config, viewer, message.entry, by)
     [release] = held.release_all(store, config, [message.entry.id], by=by, viewer=viewer)
-    return Delivery.RELEASED if release.delivered else Delivery.STILL_HELD
+    if release.delivered:
+        return Delivery.RELEASED
+    _log_failure(
+        viewer, message.entry, release.error or "; ".join(each.reply or "" for each in release.refused)
+    )
+    return Delivery.STILL_HELD
 
 
 def _move_to_inbox(store: Store, config: Config, viewer: Viewer, entry: Entry, by: str) -> Delivery:
@@ -273,7 +280,16 @@ def _move_to_inbox(store: Store, config: Config, viewer: Viewer, entry: Entry, b
             changes.record(store, by, "teach", f"{done} for {user}", steps, viewer=viewer)
     if is_moved:
         return Delivery.MOVED
-    return Delivery.NOT_IN_JUNK if result.status is RecallStatus.ABSENT else Delivery.MAILBOX_UNREACHED
+    if result.status is RecallStatus.ABSENT:
+        return Delivery.NOT_IN_JUNK
+    _log_failure(viewer, entry, result.detail)
+    return Delivery.MAILBOX_UNREACHED
+
+
+def _log_failure(viewer: Viewer, entry: Entry, cause: str) -> None:
+    """The cause is for the operator. The user is told only what to do."""
+    details = {"id": entry.id, "user": viewer.address, "cause": cause}
+    _log.warning("a user's message was not delivered", extra={"details": details})
 
 
 def sender_of(config: Config, entry: Entry) -> str | None:

@@ -15,8 +15,10 @@ from spamd.console import current, formatting, params
 from spamd.console.current import Level, notify, notify_changed, redirect_back
 from spamd.errors import SpamdError
 from spamd.mail.addresses import parse_addresses
+from spamd.model_state import policy_rule
 from spamd.policy.strictness import Strictness
 from spamd.store import NO_LIMIT
+from spamd.store.rules import StoredRule
 
 routes = Blueprint("mine", __name__, url_prefix="/mine")
 users = access.open_to(Role.USER)
@@ -55,16 +57,11 @@ def page() -> str:
     store, config, viewer = current.store(), current.config(), current.viewer()
     latest = self_service.latest_entries(store, viewer)
     own_rules = store.rules.of_user(viewer.address)
-    blocked = {rule.sender for rule in own_rules if rule.kind == "block" and not any(rule.key[3:])}
-    lists: dict[str, list[KeptOut]] = {"held": [], "junk": [], "blocked": []}
-    for message in self_service.held_for(store, viewer) + self_service.junked_for(
-        store, config, viewer, latest
-    ):
-        place = "held" if message.expires else "junk"
-        lists["blocked" if self_service.sender_of(config, message.entry) in blocked else place].append(
-            message
-        )
-    lists["blocked"].sort(key=lambda message: -message.entry.time)
+    held, junked = (
+        self_service.held_for(store, viewer),
+        self_service.junked_for(store, config, viewer, latest),
+    )
+    lists = _lists([*held, *junked], own_rules)
     lengths = {name: length for name in lists if (length := params.positive_int(name))}
     return render_template(
         "mine.html",
@@ -86,6 +83,19 @@ def page() -> str:
         may_deliver=partial(self_service.may_deliver, viewer),
         conditions_of=rules.conditions_of,
     )
+
+
+def _lists(messages: list[KeptOut], own_rules: list[StoredRule]) -> dict[str, list[KeptOut]]:
+    """Sort messages into the page's lists, newest first. A blocked sender's are set apart."""
+    blocks = (policy_rule(rule).conditions for rule in own_rules if rule.kind == "block")
+    blocked = {conditions.sender for conditions in blocks if conditions.is_sender_alone}
+    lists: dict[str, list[KeptOut]] = {"held": [], "junk": [], "blocked": []}
+    for message in sorted(messages, key=lambda each: each.entry.time, reverse=True):
+        if self_service.sender_of(current.config(), message.entry) in blocked:
+            lists["blocked"].append(message)
+        else:
+            lists["held" if message.expires else "junk"].append(message)
+    return lists
 
 
 def _spot(shown: dict[str, int]) -> str:

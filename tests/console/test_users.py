@@ -330,6 +330,7 @@ def test_junk_is_moved_and_taught_or_the_page_says_why_not(daemon, dovecot, page
     press(mails.last, "Deliver it", "no longer in your Junk folder")
     (dovecot.path / "dovecot.conf").rename(dovecot.path / "gone.conf")  # doveadm fails without it
     press(mails.first, "Deliver it", "could not be moved from here")
+    assert re.search(f"was not delivered .* user={CY} cause=.doveadm", daemon.log)
     (dovecot.path / "gone.conf").rename(dovecot.path / "dovecot.conf")
     assert (cy.subjects("Junk"), mails.count()) == (["Wanted after all"], 0)
 
