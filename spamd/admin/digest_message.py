@@ -15,8 +15,6 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from spamd.mail.addresses import parse_addresses
 from spamd.mail.identity import identity
 from spamd.mail.message import parse
@@ -153,7 +151,9 @@ def as_html(contents: Contents) -> str:
     return pages.render("digest_mail.html", digest=contents, with_faint_brackets=_with_faint_brackets)
 
 
-def _with_faint_brackets(text: str) -> Markup:
+def _with_faint_brackets(text: str) -> str:
+    from markupsafe import Markup
+
     pieces = _DEFANGED_MARK.split(text)
     pieces[1::2] = [
         Markup('<span class="f">[</span>{}<span class="f">]</span>').format(mark[1:-1])
