@@ -16,9 +16,8 @@ from email.message import EmailMessage
 from typing import NamedTuple
 
 from spamd.mail.addresses import parse_addresses
-from spamd.mail.identity import identity
 from spamd.mail.message import parse
-from spamd.store.digests import SIGNATURE_HEADER, Signer
+from spamd.store.digests import SIGNATURE_HEADER, Signer, signed_content
 from spamd.store.journal import Entry
 from spamd.text import pluralize
 
@@ -70,7 +69,7 @@ class Contents(NamedTuple):
     items: Sequence[Item]
     more: int  # newly held messages that are not listed
     first_deletion: float  # when the first of the listed messages expires
-    links_expire: float
+    links_expire: float  # or the last of the listed messages does, if that is sooner
     own_page: str | None  # where the user can log in, and see all their held mail
 
     @property
@@ -90,7 +89,7 @@ class Contents(NamedTuple):
     @property
     def closing(self) -> list[str]:
         has_links = any(item.link for item in self.items)
-        subject = "It" if len(self.items) == 1 else "The first of these"
+        subject = "It" if len(self.items) == 1 else "The oldest of these"
         times = f"{subject} will be deleted on {day(self.first_deletion)}."
         if has_links:
             times += (
@@ -177,5 +176,5 @@ def as_message(contents: Contents, signer: Signer) -> bytes:
     message.set_content(as_text(contents), cte="quoted-printable")
     message.add_alternative(as_html(contents), subtype="html", cte="quoted-printable")
     # The first serialization chooses the MIME boundary, which the second keeps.
-    message[SIGNATURE_HEADER] = signer.for_message(identity(parse(message.as_bytes())))
+    message[SIGNATURE_HEADER] = signer.for_message(signed_content(parse(message.as_bytes())))
     return message.as_bytes()

@@ -35,7 +35,8 @@ MOST_LISTED = 30  # so that a digest stays under 400 kB whatever the subjects ar
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 3600  # the pause between attempts doubles
 # It has no quotes or spaces, and none of the marks with which a local part names another host: % ! @
-_PLAIN_ADDRESS = re.compile(r"[\w#$&'*+/=?^`{|}~.-]+@[\w.-]+")
+# Nor has it an encoded word, which the To header would decode into any text, line ends included.
+_PLAIN_ADDRESS = re.compile(r"(?!.*=\?)[\w#$&'*+/=?^`{|}~.-]+@[\w.-]+")
 _UNKNOWN_RECIPIENT = re.compile(r"5\d\d 5\.1\.[136]\b")  # RFC 3463
 _WILDCARD_HOSTS = ("0.0.0.0", "::")
 _log = logging.getLogger(__name__)
@@ -164,7 +165,7 @@ def contents(config: Config, digest: Digest, signer: Signer | None) -> Contents:
         items=items,
         more=len(digest.ids) - len(items),
         first_deletion=min(message.expires for message in digest.listed),
-        links_expire=expires,
+        links_expire=min(expires, max(message.expires for message in digest.listed)),
         own_page=f"{console.url}/" if console and console.users else None,
     )
 

@@ -25,6 +25,7 @@ from spamd.mailboxes.formats import gmail, mbox, paths
 from spamd.mailboxes.formats.containers import NOT_MAIL, MailItem
 from spamd.mailboxes.sync import NOTHING_ATTACHED
 from spamd.model.lessons import LabelSource
+from spamd.store.digests import DigestMark
 from spamd.store.folders import Unlearned
 from spamd.store.ledger import NewLesson, Outcome
 from spamd.store.store import Store
@@ -56,7 +57,7 @@ class PreparedMessage(NamedTuple):
     former_identities: Sequence[bytes] = ()
     contradicts_label: bool = False  # given as ham, although Gmail labelled it Spam
     is_forward: bool = False
-    digest_signature: bytes = b""
+    digest_mark: DigestMark | None = None
 
 
 class Skipped(NamedTuple):
@@ -110,7 +111,7 @@ def train(store: Store, named_batches: Iterable[tuple[str, Batch]], owner: str, 
 
 
 def _unless_digest(store: Store, item: PreparedMessage | Skipped) -> PreparedMessage | Skipped:
-    if isinstance(item, PreparedMessage) and store.digests.is_digest(item.identity, item.digest_signature):
+    if isinstance(item, PreparedMessage) and store.digests.is_digest(item.digest_mark):
         return Skipped(item.origin, "spamd's own digest of held mail")
     return item
 
@@ -205,8 +206,8 @@ def _prepare(names: FolderNames, job: _PrepareJob) -> Batch:
     contradicts_label = role == FolderRole.JUNK and not spam
     lesson_inputs = map(read_for_lesson, identity.attached_messages(copy) if source.attached else [copy])
     return [
-        PreparedMessage(item.origin, current, packed, spam, former, contradicts_label, is_forward, signature)
-        for (current, former), packed, is_forward, _, signature in lesson_inputs
+        PreparedMessage(item.origin, current, packed, spam, former, contradicts_label, is_forward, mark)
+        for (current, former), packed, is_forward, _, mark in lesson_inputs
     ] or [Skipped(item.origin, NOTHING_ATTACHED)]
 
 

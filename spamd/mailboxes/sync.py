@@ -247,7 +247,7 @@ class AccountSync:
             batch.copies[name] = CopyState(name, identity, changes.flags[name], waiting, gone=None)
             if transition.wait:
                 self._sync_again_at(since + self._grace)
-            if transition.label and not teaching.is_digest(self._store, found.parsed.lesson_input):
+            if transition.label and not self._store.digests.is_digest(found.parsed.lesson_input.digest_mark):
                 spam, basis, reason = transition.label
                 label_source = teaching.label_source_of(basis, in_bulk=in_bulk)
                 packed, owner = found.parsed.lesson_input.packed, self._account.owner

@@ -7,6 +7,7 @@ A digest is claimed before it can arrive, and settled by the next hop's reply. A
 uses up the user's period, and leaves its messages new.
 """
 
+import hashlib
 import hmac
 import time
 from collections.abc import Collection
@@ -14,6 +15,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from spamd.mail.identity import identity
+from spamd.mail.message import Entity
 from spamd.store import schema
 from spamd.store.database import Database
 from spamd.store.journal import sanitize
@@ -35,6 +38,23 @@ class DigestState(NamedTuple):
     failures: int = 0  # attempts in a row that were not accepted
     failed: float = 0  # the time of the last of those
     error: str | None = None  # its cause, if the operator should hear of it
+
+
+class DigestMark(NamedTuple):
+    """What shows whether a message that has SIGNATURE_HEADER is a digest."""
+
+    content: bytes  # its `signed_content`
+    signature: bytes
+
+
+def digest_mark(message: Entity) -> DigestMark | None:
+    signature = message.get(SIGNATURE_HEADER.lower().encode())
+    return DigestMark(signed_content(message), signature) if signature else None
+
+
+def signed_content(message: Entity) -> bytes:
+    """Hash the identity and the exact body. An identity ignores spaces, whose removal can make a link."""
+    return hashlib.sha256(identity(message) + message.body).digest()
 
 
 class Digests:
@@ -110,10 +130,11 @@ class Digests:
         """Return the site's signer. The first call makes its key."""
         return Signer(self._secrets.key("digest"))
 
-    def is_digest(self, identity: bytes, signature: bytes) -> bool:
-        """Return whether a message with this identity and SIGNATURE_HEADER is a digest of this site's."""
-        signer = self._existing_signer() if signature else None
-        return signer is not None and hmac.compare_digest(signature, signer.for_message(identity).encode())
+    def is_digest(self, mark: DigestMark | None) -> bool:
+        """Return whether the message with this mark is a digest of this site's."""
+        if mark is None or (signer := self._existing_signer()) is None:
+            return False
+        return hmac.compare_digest(mark.signature, signer.for_message(mark.content).encode())
 
     def user_of_link(self, id: str, expires: int, signature: str) -> str | None:
         """Return the user who was sent this link, or None if it is forged or they were erased."""
@@ -132,9 +153,9 @@ class Signer:
     def __init__(self, key: bytes) -> None:
         self._key = key
 
-    def for_message(self, identity: bytes) -> str:
-        """Sign a digest's identity, which covers its sender, recipient, subject and whole body."""
-        return self._mac("message", identity)
+    def for_message(self, content: bytes) -> str:
+        """Sign a digest's `signed_content`, which covers its sender, recipient, subject and whole body."""
+        return self._mac("message", content)
 
     def for_link(self, id: str, user: str, expires: int) -> str:
         return self._mac("link", id, user, expires)

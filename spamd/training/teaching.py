@@ -20,7 +20,7 @@ from spamd.mail.identity import format_1_identities
 from spamd.mail.message import Entity, parse
 from spamd.model.lessons import MINIMUM_OF_EACH, LabelSource
 from spamd.sandbox.pool import BlockingPool
-from spamd.store.digests import SIGNATURE_HEADER
+from spamd.store.digests import DigestMark, digest_mark
 from spamd.store.extracts import pack
 from spamd.store.ledger import NewLesson, Outcome, Selection
 from spamd.store.store import Store
@@ -68,7 +68,7 @@ class LessonInput(NamedTuple):
     packed: bytes  # the extract
     is_forward: bool  # it has another message attached
     was_marked: bool  # a filter had wrapped or rewritten it, and this is of the original
-    digest_signature: bytes  # empty unless it claims to be a digest of held mail, which is never learned
+    digest_mark: DigestMark | None  # if it claims to be a digest of held mail, which is never learned
 
 
 class UnreadableError(SpamdError):
@@ -81,7 +81,7 @@ def teach(store: Store, config: Config, raw: bytes, *, spam: bool, user: str | N
     A digest of held mail teaches nothing, and counts as known.
     """
     lesson_input = _read_in_sandbox(read_for_lesson, raw)
-    if is_digest(store, lesson_input):
+    if store.digests.is_digest(lesson_input.digest_mark):
         return Outcome.KNOWN
     [identity] = stored_identities(store, [lesson_input.identities])
     owner = canonical(user or "", config.users)
@@ -142,16 +142,8 @@ def read_for_lesson(message: Entity) -> LessonInput:
         pack(extract(original)),
         bool(identity.attached_messages(original)),
         original is not message,
-        digest_signature(original),
+        digest_mark(original),
     )
-
-
-def digest_signature(message: Entity) -> bytes:
-    return message.get(SIGNATURE_HEADER.lower().encode())
-
-
-def is_digest(store: Store, message: LessonInput) -> bool:
-    return store.digests.is_digest(message.identities.current, message.digest_signature)
 
 
 def identities_of(message: Entity) -> Identities:

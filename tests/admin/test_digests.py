@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from spamd.admin import digest_links, digests, held
 from spamd.admin.digest_links import ExpiredLinkError, LinkError
-from spamd.admin.digest_message import defanged
+from spamd.admin.digest_message import day, defanged
 from spamd.config import Config
 from spamd.config.settings import Console, DigestSettings, Full, Users
 from spamd.store.digests import LINK_SECONDS
@@ -97,6 +97,13 @@ def test_the_likeliest_good_mail_comes_first_and_the_rest_is_counted(memory, hop
     assert mail.header(hop.last, "Subject") == "6 messages held as likely spam"
     assert all("And 2 more" in part(hop.last, subtype) for subtype in ("plain", "html"))
     assert memory.digests.waiting() == []
+
+
+def test_no_link_is_promised_for_longer_than_its_message_is_held(memory, hop):
+    ids = [hold(memory, keep=days * DAY).id for days in (2, 5)]
+    send_due(memory, configured(hop))
+    first, last = (day(memory.held.get(id).expires) for id in ids)
+    assert f"deleted on {first}. The links work until {last}." in " ".join(part(hop.last).split())
 
 
 def test_text_from_held_mail_stays_text(memory, hop):
@@ -193,7 +200,8 @@ def test_a_digest_that_may_be_arriving_is_not_sent_again(store, location, hop):
 
 def test_a_stranger_gets_no_digest(memory, hop):
     config = configured(hop, users=Users(aliases={"a@old.example": "zoe@outside.example"}))
-    for stranger in ("zoe@outside.example", "bo%far.example@example.org", '"a> b"@example.org'):
+    odd = ("bo%far.example@example.org", '"a> b"@example.org', "=?utf-8?q?a=0d=0a=0d=0abuy?=@example.org")
+    for stranger in ("zoe@outside.example", *odd):
         hold(memory, to=[stranger], via="ESMTP")
         with pytest.raises(digests.NotOursError):
             digests.prepare(memory, config, stranger)

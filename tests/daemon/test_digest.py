@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from spamd.mail import limits
 from spamd.store.store import open_store
 from tests.support import mail
 from tests.support.console import Visitor, with_console
@@ -111,8 +112,20 @@ def test_it_is_neither_judged_nor_learned_nor_answered(full):
 def test_its_signature_spares_no_other_content_and_no_other_recipient(full):
     digest = mail.on_the_wire(full.anns[full.anns.index(b"From: Spam filter") :])
     signature = f"X-Spamd-Digest: {mail.header(digest, 'X-Spamd-Digest')}\n"
-    for forged in (digest + b"Buy now", digest.replace(b"/spamd/", b"/x/"), mail.message(extra=signature)):
-        assert b"(digest)" not in spamc(full, forged, "-R")
+    changes = [
+        (b"/spamd/", b"/x/"),
+        (b"Kites", b"Ki> tes"),
+        (b"likely spam\r\n", b"likely spam" + (b"\r\n" + b" " * 900) * 5 + b"Buy now\r\n"),
+        (b"\r\n\r\n", b"\r\n" + b"a:\n" * limits.HEADER_FIELDS + b"Buy now\r\n\r\n"),
+        (b"\r\n\r\n", b"\r\n" + b"a: %s\r\n" % (b"a" * 900) * 150 + b"Buy now\r\n\r\n"),
+        (b"Precedence: bulk", b"Precedence: bulk\rSubject: Buy now"),
+    ]
+    altered = [digest.replace(old, new, 1) for old, new in changes]
+    answers = [
+        spamc(full, raw, "-R")
+        for raw in (digest, digest + b"Buy now", mail.message(extra=signature), *altered)
+    ]
+    assert [b"(digest)" in answer for answer in answers] == [True] + [False] * 8
     send(full, digest, ["cy@example.org"], sender="")
     assert b"X-Spam-Verdict" in inbox_of(full, "cy", 1)[0]
     send(full, digest, [ANN], sender="")
