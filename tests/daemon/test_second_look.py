@@ -78,6 +78,8 @@ def wait_for_sweep(site):
     """Until a sweep has ended that began after the model took up what the ledger holds now."""
     site.wait_for_learner()
     sweeps = site.metrics()["spamd_second_look_sweeps_total"]
+    with open_store(site.config) as store, store.transaction():
+        store.unread.answers.renew()  # so that one is due
     site.wait(lambda: site.metrics()["spamd_second_look_sweeps_total"] > sweeps)
 
 
@@ -131,23 +133,24 @@ def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
         assert sorted(mistake.was_spam for mistake in store.stats.mistakes(0)) == [False, False, True, True]
 
 
-def test_two_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
+def test_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
     users, earlier = daemon.users, len(lessons_of(daemon))
     with open_store(daemon.config) as store:
         seen = store._database.value("SELECT count(*) FROM whereabouts")
-    for issue, address in enumerate([*map(at_office, ["ann", "bob", "cy"]), BY_IMAP, HELD]):
+    rescuers = ["ann", "bob", "dee", "eve"]
+    for issue, address in enumerate([*map(at_office, [*rescuers, "cy"]), BY_IMAP, HELD]):
         deliver(daemon, mail.newsletter(issue), address)
-    wait_until_seen(daemon, seen + 4)
-    users["ann"].move("issue 0", "Junk", "INBOX")
-    users["bob"].move("issue 1", "Junk", "INBOX")
-    for name, issue in [("cy", 2), ("ivy", 3), ("hal", 4)]:
+    wait_until_seen(daemon, seen + 6)
+    for issue, name in enumerate(rescuers):
+        users[name].move(f"issue {issue}", "Junk", "INBOX")
+    for name, issue in [("cy", 4), ("ivy", 5), ("hal", 6)]:
         daemon.wait(
             lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX")
         )
     with open_store(daemon.config) as store:
         daemon.wait(lambda: not store._database.value("SELECT 1 FROM filings WHERE seen = 0"))
         assert store.held.count() == 0
-    assert len(lessons_of(daemon)) == earlier + 2
+    assert len(lessons_of(daemon)) == earlier + len(rescuers)
 
 
 def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, chromium):
