@@ -46,7 +46,8 @@ def daemon(tmp_path_factory, trained_state, dovecot):
         listen=f"lmtp://127.0.0.1:{site.port}",
         deliver=f"lmtp://127.0.0.1:{dovecot.lmtp_port}",
         recall={"automatic": True, "doveadm": f"{program('doveadm')} -c {dovecot.path}/dovecot.conf"},
-        domains={"strict.example": {"thresholds": {"hold": 0.9}}},
+        thresholds={"spam": 0.6},  # a model of so few messages is sure of nothing that is new to it
+        domains={"strict.example": {"thresholds": {"hold": 0.6}}},
         learn={
             "sources": [
                 {"maildir": f"{dovecot.mail}/example.org*/*/Maildir"},
@@ -137,13 +138,14 @@ def test_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
     users, earlier = daemon.users, len(lessons_of(daemon))
     with open_store(daemon.config) as store:
         seen = store._database.value("SELECT count(*) FROM whereabouts")
-    rescuers = ["ann", "bob", "dee", "eve"]
+    news = " ".join(f"kite{number} reel{number}" for number in range(8)).encode()
+    rescuers = ["ann", "bob"]
     for issue, address in enumerate([*map(at_office, [*rescuers, "cy"]), BY_IMAP, HELD]):
-        deliver(daemon, mail.newsletter(issue), address)
-    wait_until_seen(daemon, seen + 6)
+        deliver(daemon, mail.newsletter(issue) + news, address)
+    wait_until_seen(daemon, seen + 4)
     for issue, name in enumerate(rescuers):
         users[name].move(f"issue {issue}", "Junk", "INBOX")
-    for name, issue in [("cy", 4), ("ivy", 5), ("hal", 6)]:
+    for name, issue in [("cy", 2), ("ivy", 3), ("hal", 4)]:
         daemon.wait(
             lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX")
         )

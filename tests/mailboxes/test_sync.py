@@ -8,9 +8,13 @@ import zstandard
 
 from corpora import synthetic
 from spamd.mail import limits
+from spamd.mail.identity import identity
+from spamd.mail.message import parse
 from spamd.mailboxes.formats import maildir
 from spamd.mailboxes.formats.filesystem import read_message
 from spamd.model.lessons import LabelSource
+from spamd.store.folders import OwnMove
+from spamd.store.store import open_store
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
 from tests.support.polling import DAY, judged, move, put
@@ -38,6 +42,16 @@ def test_bootstrap_and_grace(account, polls):
     assert sorted((path, path.stat().st_mtime_ns) for path in account.rglob("*")) == before
     move(unread, account, "unread:2,S")
     assert (polls(), polls(3 * DAY)) == ((2, 2), (3, 2))
+
+
+def test_the_grace_period_starts_anew_when_spamd_moves_old_mail_to_junk(account, polls):
+    message = put(account, "m:2,", raw := judged(b"ham", SPAM))
+    assert polls() == polls(1.5 * DAY) == (0, 0)
+    with open_store(polls.site.config) as store:
+        store.own_moves.add([OwnMove(identity(parse(raw)), "ann@example.org", "A1", "second look")])
+    move(message, account / ".Junk")
+    assert polls() == polls(0.9 * DAY) == (0, 0)
+    assert (polls(0.2 * DAY), polls.kinds) == ((0, 1), ["autolearn"])
 
 
 def test_moves(account, polls):

@@ -1,0 +1,80 @@
+"""What a sweep costs as the journal and the unread mail grow: python -m benchmarks.second_look
+
+No account is reached, so these are the times of the store and of judging.
+"""
+
+import logging
+import resource
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from benchmarks.journal import entries
+from spamd.admin.sweep import Sweeper
+from spamd.admin.unread_mover import UnreadMover
+from spamd.mailboxes.recall import identity_pool
+from spamd.model_state import FixedModelState
+from spamd.store.journal import Search
+from spamd.store.store import open_store
+from spamd.store.unread import UNREAD_SECONDS
+from spamd.training.follower import current_tables
+from spamd.training.teaching import chunks
+from tests.support import mail, passing
+from tests.support.site import Site
+
+SIZES = [(20_000, 500), (200_000, 500), (20_000, 5_000)]  # entries of 30 days that are read, and unread ones
+LEARNED, DISTINCT, TRIES = 500, 500, 3
+
+
+def processor_seconds():
+    """Return this process's, and those of the sandboxes that have ended."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+def timed(sweeper, store):
+    started = processor_seconds()
+    judged = sweeper.sweep(store, lambda: False).judged
+    return processor_seconds() - started, judged
+
+
+def measure(site, samples, read, unread):
+    config = site.config
+    with open_store(config) as store, identity_pool() as pool:
+        for batch in chunks(entries(read), lambda _: 0):
+            store.journal.add(batch)
+        recent, _ = store.journal.search(Search(since=time.time() - UNREAD_SECONDS), read)
+        with store.transaction():
+            for entry in recent:
+                for outcome in entry.outcomes:
+                    store.unread.note_handled(outcome.user, [entry.identity])
+        store.journal.add(
+            [
+                replace(entry, id=f"F{number:011X}", time=time.time() - 3600 - number)
+                for number, entry in enumerate(islice(cycle(samples), unread))
+            ]
+        )
+        mover = UnreadMover(config, pool, lambda: False, lambda: None)
+        sweeper = Sweeper(config, FixedModelState(config, current_tables(config)), mover, dry_run=False)
+        first, _ = timed(sweeper, store)
+        later, judged = min(timed(sweeper, store) for _ in range(TRIES))
+    print(f"| {read + unread:,} | {judged:,} | {first:.2f} s | {later:.2f} s |")
+
+
+def main():
+    logging.disable(logging.WARNING)  # of the accounts that cannot be reached
+    stream = mail.public_stream("spamassassin")[-LEARNED - DISTINCT :]
+    learned = [[raw for is_spam, raw in stream[:LEARNED] if is_spam == label] for label in (False, True)]
+    samples = [passing.entry(raw) for _, raw in stream[LEARNED:]]
+    print("| Entries in the journal | Unread | First sweep | Later sweeps |\n|---|---|---|---|")
+    for read, unread in SIZES:
+        with tempfile.TemporaryDirectory() as folder:
+            site = Site(Path(folder), recall={"automatic": True, "doveadm": "off"})
+            site.train(*learned)
+            measure(site, samples, read, unread)
+
+
+if __name__ == "__main__":
+    main()
