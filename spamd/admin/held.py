@@ -90,14 +90,17 @@ def release_all(
 def release_untaught(
     store: Store, config: Config, id: str, user: str, *, on_release: Callable[[], None]
 ) -> Release:
-    """Release one user's copy with no lesson. `on_release` records the change, in the same transaction."""
+    """Release one user's copy with no lesson. `on_release` records the change, in the same transaction.
+
+    The caller has judged it again, and so has seen to it that no virus and no standing rule holds it.
+    """
 
     def record(_: Entry) -> bool:
         on_release()
         return False
 
     with store.held.new_token() as token:
-        return _release(store, config, id, (), Viewer.user(user), token, record)
+        return _release(store, config, id, (), Viewer.user(user), token, record, heeds_bar=False)
 
 
 def discard_all(
@@ -147,11 +150,13 @@ def _release(
     viewer: Viewer,
     token: str,
     record: _RecordRelease,
+    *,
+    heeds_bar: bool = True,
 ) -> Release:
     with store.transaction():
         message = _unclaimed(store, config, id, to, viewer)
         entry = message.entry
-        if bar := access.bar_to_release(viewer, entry):
+        if heeds_bar and (bar := access.bar_to_release(viewer, entry)):
             raise SpamdError(f"message {id} stays held: {bar}")
         route = way_out(config, entry)
         if route.deliver is None and came_from_a_mail_server(entry):

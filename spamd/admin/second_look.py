@@ -166,7 +166,7 @@ def conditions(asked: int, unreached: Mapping[str, str]) -> list[health.Conditio
     if asked:
         waits = pluralize(asked, "unread copy waits", "unread copies wait")
         problem = f"a second look would move unusually much, and has stopped: {waits} for your answer"
-        remedy = "see the list with 'spamd second-look' or in the console, and approve or decline it"
+        remedy = "approve or decline them, in the console or with 'spamd second-look'"
         found.append(health.Condition(ASKING, "warning", problem, remedy))
     if unreached:
         causes = [f"{user}: {cause}" for user, cause in sorted(unreached.items())[:_USERS_NAMED]]

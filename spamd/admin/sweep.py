@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spamd.admin import access
 from spamd.admin.held import DISCARDED, RELEASED
 from spamd.admin.unread_mover import Proposal, UnreadMover
 from spamd.config import Config
@@ -94,9 +93,7 @@ class Sweeper:
         if outcome.moved_to or outcome.reason in (RELEASED, DISCARDED):
             return False
         if outcome.action == "hold":
-            # What its recipient could not release, a second look does not release for them.
-            bar = access.bar_to_release(access.Viewer.user(outcome.user), replace(entry, outcomes=[outcome]))
-            return not bar and not is_in(entry.client, self._config.own_networks)
+            return not is_in(entry.client, self._config.own_networks)
         is_refused = (outcome.reply or "").startswith(("4", "5"))
         return outcome.action == "deliver" and not is_refused and not entry.is_from_milter(outcome)
 

@@ -21,7 +21,7 @@ from spamd.pipeline import rule_facts
 from spamd.pipeline.scan import assess_each
 from spamd.policy.conditions import Traits
 from spamd.policy.decision import GTUBE, Facts, decide, thresholds_of
-from spamd.policy.rules import Recipient, Sender, recipient_at
+from spamd.policy.rules import Recipient, RuleMatch, Sender, recipient_at
 from spamd.policy.second_look import Move, Place, Report, Reports, UnreadCopy, reconsider, telling_tokens
 from spamd.sandbox.pool import BlockingPool
 from spamd.store.extracts import DAMAGED, unpack
@@ -140,11 +140,14 @@ class _Rescanner:
             return [None] * len(scored)
         matches = rules.find(message.sender, message.recipients, config.allow_senders, message.traits)
         facts = Facts(GTUBE in message.extract.text, may_refuse=False, has_virus=VIRUS in entry.signs)
-        moves = []
+        moves: list[Move | None] = []
         for outcome, recipient, match, (features, assessment, telling) in zip(
             entry.outcomes, message.recipients, matches, scored, strict=True
         ):
             place = place_of(outcome)
+            if place is Place.HOLD and _has_holding_rule(match):
+                moves.append(None)
+                continue
             own_facts, strictness = (
                 facts._replace(may_hold=place is Place.HOLD),
                 rules.strictness_of(recipient),
@@ -163,3 +166,8 @@ class _Rescanner:
             thresholds = strictness.applied_to(thresholds_of(config, recipient))
             moves.append(reconsider(copy, decision.with_rules(match), thresholds, self._reports))
         return moves
+
+
+def _has_holding_rule(match: RuleMatch) -> bool:
+    """Return whether a rule that holds or refuses matches, even if an allow rule now makes an exception."""
+    return match.holding is not None or any(rule.action != "junk" for rule, _ in match.unapplied)

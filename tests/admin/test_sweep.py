@@ -2,16 +2,19 @@
 
 import itertools
 import re
+import sys
 import time
 
 import pytest
 
-from spamd.admin import changes, recall, second_look, sweep
+from spamd.admin import changes, held, lessons, recall, rules, second_look, sweep
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
 from spamd.errors import SpamdError
 from spamd.mailboxes.recall import RecallAccount, identity_pool
 from spamd.model_state import FixedModelState
+from spamd.store.held import HeldMail
+from spamd.store.journal import ActionGrounds
 from spamd.store.store import open_store
 from spamd.store.unread import CopyStage, WatchedCopy
 from spamd.training.follower import current_tables
@@ -41,7 +44,10 @@ class Office:
         (site.path / "password").write_text(PASSWORD)
         self.log_in_at(dovecot.plain_port)
         self.store = open_store(site.config)
-        site.run("block", SENDER)
+        self.add_rule("block", sender=SENDER)
+
+    def add_rule(self, kind, **terms):
+        return rules.add(self.store, self.site.config, kind, by="me", **terms).rule
 
     def log_in_at(self, port):
         master = {"imap": f"imap://admin@127.0.0.1:{port}", "password_file": "password", "doveadm": "off"}
@@ -76,40 +82,41 @@ class Office:
 
 
 @pytest.fixture
-def office(site, dovecot):
+def office(request, site, dovecot):
+    if hasattr(request, "param"):
+        site.configure(store=request.getfixturevalue(request.param).database())
     with identity_pool() as pool:
         office = Office(site, dovecot, pool)
         yield office
         office.store.close()
 
 
-def test_only_untouched_recent_mail_moves_and_the_rest_is_never_judged_again(site, dovecot, location):
-    with identity_pool() as pool:
-        office = Office(site.configure(store=location), dovecot, pool)
-        ann = office.user()
-        marks = [r"\Seen", r"\Flagged", r"\Answered", r"\Deleted", "Junk", "NonJunk", "$NotJunk", "$label1"]
-        for mark in marks:
-            office.deliver(ann, f"Marked {mark}", f"({mark})")
-        office.deliver(ann, "Read, with no Message-ID", r"(\Seen)", message_id=None)
-        office.deliver(ann, "Archived", folder="Archive")
-        office.deliver(ann, "Old", age=2 * DAY + 60)
-        office.deliver(ann, "Own", verdict="own")
-        office.deliver(ann, "Sent with a login", login="bob")
-        site.run("train", "--ham-id", office.deliver(ann, "Marked by the operator").id)
-        office.deliver(ann, "Filed by her Sieve", folder="Junk", sender="friend@example.net")
-        office.deliver(ann, "Honest", sender="friend@example.net")
-        moved = office.deliver(ann, "Unread", "($HasAttachment)")
-        before = ann.flags("INBOX")
+@pytest.mark.parametrize("office", ["postgresql"], indirect=True)
+def test_only_untouched_recent_mail_moves_and_the_rest_is_never_judged_again(office):
+    ann = office.user()
+    marks = [r"\Seen", r"\Flagged", r"\Answered", r"\Deleted", "Junk", "NonJunk", "$NotJunk", "$label1"]
+    for mark in marks:
+        office.deliver(ann, f"Marked {mark}", f"({mark})")
+    office.deliver(ann, "Read, with no Message-ID", r"(\Seen)", message_id=None)
+    office.deliver(ann, "Archived", folder="Archive")
+    office.deliver(ann, "Old", age=2 * DAY + 60)
+    office.deliver(ann, "Own", verdict="own")
+    office.deliver(ann, "Sent with a login", login="bob")
+    marked = office.deliver(ann, "Marked by the operator")
+    lessons.teach_all(office.store, office.site.config, [marked], spam=False, by="me")
+    office.deliver(ann, "Filed by her Sieve", folder="Junk", sender="friend@example.net")
+    office.deliver(ann, "Honest", sender="friend@example.net")
+    moved = office.deliver(ann, "Unread", "($HasAttachment)")
+    before = ann.flags("INBOX")
 
-        office.start().sweep()
-        assert ann.flags("Junk") == [("Filed by her Sieve", set()), ("Unread", {b"$HasAttachment"})]
-        assert ann.flags("INBOX") == before[:-1]
-        assert office.outcome(moved).moved_to == "junk"
-        assert office.sweep().judged == 1
+    office.start().sweep()
+    assert ann.flags("Junk") == [("Filed by her Sieve", set()), ("Unread", {b"$HasAttachment"})]
+    assert ann.flags("INBOX") == before[:-1]
+    assert office.outcome(moved).moved_to == "junk"
+    assert office.sweep().judged == 1
 
-        site.run("erase", "--user", ann.address)
-        assert ann.address not in str(passing.contents(office.store)["unread"])
-        office.store.close()
+    office.store.erase_users([ann.address], lessons.SOURCE, "+")
+    assert ann.address not in str(passing.contents(office.store)["unread"])
 
 
 def test_mail_that_is_read_at_the_last_moment_stays(office):
@@ -259,27 +266,52 @@ def test_moves_are_undone_singly_and_as_a_sweep_and_never_made_again(office):
         changes.undo(changes.Undoing(store, site.config, None, "me"), number)
 
 
-def test_held_mail_waits_for_the_next_hop_and_a_virus_stays(office, hop):
+def test_held_mail_waits_for_the_next_hop_and_what_a_virus_or_a_rule_holds_stays(office, hop):
     site, store = office.site, office.store
     site.run("allow", "shop@kites.example", "--unauthenticated")
+    office.add_rule("block", sender="kites.example", subject="Ruled", action="hold")
 
     def hold(subject, **fields):
         return passing.hold(store, mail.message("Kites.", subject, "shop@kites.example"), **fields)
 
-    wanted, infected, discarded = hold("Wanted"), hold("Infected", signs=("virus",)), hold("Discarded")
-    site.run("discard", discarded.id)
+    by_removed_rule = [ActionGrounds(0, 0, by_rule="hold", rule="block rule 9", rule_scope="site")]
+    wanted, infected = hold("Wanted", grounds=by_removed_rule), hold("Infected", signs=("virus",))
+    ruled = hold("Ruled")
+    list(held.discard_all(store, site.config, [hold("Discarded").id]))
     site.configure(deliver=f"smtp://127.0.0.1:{free_port()}")
     office.start().sweep()
     assert "Next hop is unavailable" in office.mover.unreached["ann@example.org"]
 
-    site.configure(deliver=f"smtp://127.0.0.1:{hop.port}")
+    site.configure(deliver=hop.url)
     office.start().sweep()
     office.sweep()
     assert len(hop.deliveries) == 1
-    assert [each.entry.id for each in store.held.latest(9)] == [infected.id]
+    assert {each.entry.id for each in store.held.latest(9)} == {infected.id, ruled.id}
     assert (office.outcome(wanted).action, office.outcome(wanted).moved_to) == ("deliver", "inbox")
     assert store.ledger.counts() == (0, 0)
-    assert {each.action: each.total for each in store.stats.verdicts()} == {"hold": 2, "deliver": 1}
+    assert {each.action: each.total for each in store.stats.verdicts()} == {"hold": 3, "deliver": 1}
+
+
+@pytest.mark.parametrize("is_reply_stored", [False, True])
+def test_a_release_that_a_kill_interrupts_is_not_sent_again(office, hop, monkeypatch, is_reply_stored):
+    office.site.configure(deliver=hop.url).run("allow", "shop@kites.example", "--unauthenticated")
+    entry = passing.hold(office.store, mail.message("Kites.", "Wanted", "shop@kites.example"))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(HeldMail, "drop_recipients" if is_reply_stored else "note_sent", lambda *_: sys.exit())
+        office.start().sweep()
+    office.start().sweep()
+    assert len(hop.deliveries) == 1
+    assert office.outcome(entry).moved_to == ("inbox" if is_reply_stored else None)
+
+
+def test_a_message_that_came_twice_moves_as_one(office):
+    ann, raw = office.user(), mail.message("Hello.", "Twice", SENDER)
+    entries = passing.record(office.store, *(passing.entry(raw, [ann.address]) for _ in range(2)))
+    for _ in entries:
+        ann.put("INBOX", raw)
+    office.start().sweep()
+    assert ann.subjects("Junk") == ["Twice", "Twice"]
+    assert [office.outcome(entry).moved_to for entry in entries] == ["junk", "junk"]
 
 
 def test_what_is_missing_is_said(site):
