@@ -1,6 +1,7 @@
 """Who gets a digest of held mail, what it says, and that none goes twice."""
 
 import html
+import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -268,6 +269,10 @@ def test_the_command_prints_without_changing_anything_and_sends_once(site, hop):
     site.configure(console="off")
     assert ANN in output(site, "digest")
     assert (output(site, "digest"), links(hop.last), len(hop.deliveries)) == ("", [], 2)
+    for name in ("main.cf", "master.cf"):  # where there are none, postconf pauses for a second
+        (site.path / name).touch()
+        os.utime(site.path / name, (0, 0))  # and it waits for a file that is new
+    site.environment["MAIL_CONFIG"] = str(site.path)
     findings = output(site, "doctor")
     assert "users get no links" in findings
     assert "outside.example is not known to be your domain" in findings

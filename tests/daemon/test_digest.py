@@ -14,7 +14,7 @@ import pytest
 from spamd.mail import limits
 from spamd.store.store import open_store
 from tests.support import mail
-from tests.support.console import Visitor, with_console
+from tests.support.console import Visitor
 from tests.support.digests import SETTINGS, links, subjects
 from tests.support.installed import output
 from tests.support.next_hop import STALL, NextHop
@@ -25,6 +25,13 @@ from tests.support.waiting import free_port, program
 
 ANN, BOB = "ann@example.org", "bob@example.org"
 VACATION = 'require "vacation"; vacation "I am away.";'
+
+
+def with_links(site, prefix=""):
+    """Configure a console without a login. A link needs none, and a password is slow to hash."""
+    site.console_port = free_port()
+    site.console_url = f"http://127.0.0.1:{site.console_port}{prefix}"
+    return site.configure(console={"address": site.console_url}, recall={"doveadm": "off"})
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +55,7 @@ def full(tmp_path_factory):
             "ca_file": str(dovecot.certificate),
             "sort": True,
         }
-        with_console(site, "/spamd").configure(
+        with_links(site, "/spamd").configure(
             listen=[
                 f"milter://127.0.0.1:{milter}",
                 f"lmtp://127.0.0.1:{site.port}",
@@ -162,8 +169,8 @@ def test_a_link_asks_first_and_delivers_one_copy(full, chromium):
 
 
 def test_two_daemons_send_each_digest_once_through_trouble_and_a_kill(postgresql, hop, tmp_path):
-    settings = {"store": postgresql.database(), "deliver": hop.url, "digest": SETTINGS | {"every": "0.5s"}}
-    one, other = (with_console(Site(tmp_path / name, **settings)) for name in "ab")
+    settings = {"store": postgresql.database(), "deliver": hop.url, "digest": SETTINGS | {"every": "0.2s"}}
+    one, other = (with_links(Site(tmp_path / name, **settings)) for name in "ab")
     users = [f"user{number}@example.org" for number in range(8)]
     with ExitStack() as stack:
         store = stack.enter_context(open_store(one.config))

@@ -366,7 +366,7 @@ class PostgreSQL(_Instance):
         self.start()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.path}"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.path} -c fsync=off"
         self._run("pg_ctl", "start", "-w", "-D", self.path / "data", "-l", self.path / "log", "-o", options)
 
     def stop(self):
