@@ -5,8 +5,8 @@ something else calls for:
 
 - an override, which is always the operator's or the recipient's own;
 - reports on similar mail: the recipient's, the operator's, or those of two people, however many each made;
-- out of Junk or hold, mail from the same sender that the recipient or two users have read and kept. That is
-  nobody's word, so it never seconds one user's report.
+- out of Junk or hold, mail from the same sender that the recipient has read and kept. That is nobody's
+  word, so it never seconds another user's report.
 
 For each sweep the caller supplies `Reports`: it passes the ledger's standing lessons of the last
 `REPORTS_WITHIN` seconds through `latest_reports`, and makes each a `Report.of`, which it may keep.
@@ -163,11 +163,11 @@ class Reports:
                     since[report.owner] = report.voter
         return since, before
 
-    def keepers(self, copy: UnreadCopy) -> set[str]:
-        """Return who has been found, since the copy arrived, to read and keep its sender's mail."""
+    def is_sender_kept(self, copy: UnreadCopy) -> bool:
+        """Return whether its recipient has been found, since it arrived, to keep its sender's mail."""
         sender = senders.vouching_key(copy.features)
         kept = self._kept.get(sender, ()) if sender else ()
-        return {report.owner for report in kept if report.time >= copy.arrived}
+        return any(report.owner in copy.users and report.time >= copy.arrived for report in kept)
 
 
 def telling_tokens(tables: Tables, message: Features, place: Place) -> Keys:
@@ -226,12 +226,9 @@ def _backing(copy: UnreadCopy, reports: Reports, *, spam: bool) -> str | None:
     reporters = set((before | since).values())
     if len(reporters) > 1:
         return f"{len(reporters)} people {marked}"
-    if spam or reporters:
-        return None
-    keepers = reports.keepers(copy)
-    if not keepers.isdisjoint(copy.users):
+    if not spam and not reporters and reports.is_sender_kept(copy):
         return "its recipient reads and keeps this sender's mail"
-    return f"{len(keepers)} people read and keep this sender's mail" if len(keepers) > 1 else None
+    return None
 
 
 def _shared(keys: Keys, others: Keys) -> int:

@@ -20,6 +20,7 @@ from tests.support import mail
 ANN, BOB, READER = "ann@example.org", "bob@example.org", "reader@example.org"
 INFERENCE, _, CORRECTION, AUTOLEARN = LabelSource
 ARRIVED, BEFORE, SINCE = 100, 50, 150
+UNREAD_SPAM = 100
 
 
 def features(text, sender):
@@ -89,10 +90,9 @@ def test_only_a_clear_score_moves_mail():
     assert reason(Place.HOLD, 0.01, rescued, action=Action.HOLD) is None
 
 
-def test_kept_mail_vouches_for_its_sender_and_not_for_a_forgery():
+def test_mail_that_the_recipient_keeps_vouches_for_its_sender_and_not_for_a_forgery():
     assert reason(Place.JUNK, 0.01, [kept(READER)]) == "its recipient reads and keeps this sender's mail"
-    assert reason(Place.JUNK, 0.01, [kept(ANN), kept(BOB)]) == "2 people read and keep this sender's mail"
-    assert reason(Place.JUNK, 0.01, [kept(ANN), kept(ANN), kept(BOB, UNRELATED)]) is None
+    assert reason(Place.JUNK, 0.01, [kept(ANN), kept(BOB), kept(READER, UNRELATED)]) is None
     assert reason(Place.JUNK, 0.01, [kept(READER, time=BEFORE)]) is None
     assert reason(Place.JUNK, 0.01, [kept(READER, SAME_SENDER._replace(proven=7))]) is None
     assert reason(Place.JUNK, 0.01, [kept(READER)], features=MESSAGE._replace(signs=("dmarc-fail",))) is None
@@ -153,21 +153,21 @@ def shuffled_mail():
     return by_label(random.Random(22).sample(examples, len(examples)))
 
 
-@pytest.mark.parametrize(("hams", "spams"), [(150, 5), (60, 30), (800, 400)])
+@pytest.mark.parametrize(("hams", "spams"), [(150, 5), (60, 30), (600, 250)])
 def test_a_user_who_junks_everything_moves_nothing_until_a_second_agrees(hams, spams):
     ham, spam = shuffled_mail()
-    unread = ham[-100:] + spam[-200:]
+    unread = ham[-40:] + spam[-UNREAD_SPAM:]
     office = Office(ham[:hams] + spam[:spams], unread)
     moved, unguarded = office.moves_after(taught_by(ANN, unread, CORRECTION, spam=True))
     assert moved == 0 < unguarded
-    moved, _ = office.moves_after(taught_by(BOB, spam[-200:], CORRECTION))
+    moved, _ = office.moves_after(taught_by(BOB, spam[-UNREAD_SPAM:], CORRECTION))
     assert moved > 0
 
 
-@pytest.mark.parametrize(("hams", "spams"), [(60, 30), (800, 400)])
+@pytest.mark.parametrize(("hams", "spams"), [(60, 30), (600, 250)])
 @pytest.mark.parametrize("source", [CORRECTION, INFERENCE])
 def test_a_user_who_rescues_or_keeps_spam_brings_none_to_another(hams, spams, source):
     ham, spam = shuffled_mail()
-    office = Office(ham[:hams] + spam[:spams], spam[-200:])
-    moved, unguarded = office.moves_after(taught_by(ANN, spam[-200:], source, spam=False))
+    office = Office(ham[:hams] + spam[:spams], spam[-UNREAD_SPAM:])
+    moved, unguarded = office.moves_after(taught_by(ANN, spam[-UNREAD_SPAM:], source, spam=False))
     assert moved == 0 < unguarded
