@@ -4,12 +4,14 @@ import json
 import random
 import shutil
 import smtplib
+import time
 
 import pytest
 from playwright.sync_api import expect
 
 from spamd.admin.logins import Logins
 from spamd.store.store import open_store
+from spamd.store.unread import CopyStage, WatchedCopy
 from tests.support import mail
 from tests.support.console import Visitor, log_in, with_console
 from tests.support.imap import ImapServer, User, journal_of, lessons_of
@@ -156,7 +158,12 @@ def test_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
 
 
 def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, chromium):
-    eve, count = daemon.users["eve"], 21
+    eve, count = daemon.users["eve"], 3
+    with open_store(daemon.config) as store:  # most of the day's limit is used up
+        now = time.time()
+        store.unread.add(
+            [WatchedCopy(f"{n}", "al", b"", now, "inbox", CopyStage.MOVED, now) for n in range(18)]
+        )
     for number in range(count):
         deliver(
             daemon,
@@ -169,19 +176,19 @@ def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, c
         return sum("Menu" in subject for subject in eve.subjects(folder))
 
     daemon.run("block", "cook@canteen.example")
-    daemon.wait(lambda: "21 unread copies wait for your answer" in daemon.http("/health")[1])
+    daemon.wait(lambda: "3 unread copies wait for your answer" in daemon.http("/health")[1])
     visitor = Visitor(daemon, Authorization=f"Bearer {Logins(daemon.config).new_token('monitor')}")
     assert (len(visitor.json("/api/second-look")["waiting"]), menus("INBOX")) == (count, count)
 
     page = chromium.new_page()
     log_in(page, daemon)
     page.get_by_role("link", name="See the list").click()
-    expect(page.get_by_text("21 into Junk")).to_be_visible()
+    expect(page.get_by_text("3 into Junk")).to_be_visible()
     page.get_by_role("button", name="Move them").click()
     daemon.wait(lambda: menus("Junk") == count and daemon.http("/health")[1] == "ok\n")
 
     page.reload()
-    page.get_by_role("link", name="<b>Menu</b> 20").click()
+    page.get_by_role("link", name="<b>Menu</b> 2").click()
     expect(
         page.get_by_text("A second look moved it to Junk, because it comes under block rule")
     ).to_be_visible()
@@ -190,6 +197,6 @@ def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, c
     assert menus("INBOX") == 1
     page.get_by_role("link", name="Second look").click()
     page.get_by_role("button", name="Undo the sweep").first.click()
-    expect(page.get_by_text("Undone: moved 21 unread copies")).to_be_visible()
+    expect(page.get_by_text("Undone: moved 3 unread copies")).to_be_visible()
     assert menus("INBOX") == count
     page.close()
