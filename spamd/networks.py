@@ -66,3 +66,10 @@ def spellings_of(domain: str) -> tuple[str, ...]:
         return domain, idna.decode(domain)
     except UnicodeError:
         return (domain,)
+
+
+def spellings_of_address(address: str) -> tuple[str, ...]:
+    """Return an address as it is, and with its domain in ASCII and in Unicode where those differ."""
+    local, at, domain = address.rpartition("@")
+    others = [f"{local}@{each}" for each in spellings_of(ascii_domain(domain))] if at else []
+    return tuple(dict.fromkeys([address, *others]))

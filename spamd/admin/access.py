@@ -265,7 +265,7 @@ def change_for(viewer: Viewer, change: Change) -> Change | None:
     if viewer.is_operator:
         return change
     if viewer.role is Role.USER:
-        is_theirs = change.user == viewer.address and change.role == Role.USER
+        is_theirs = viewer.owns(change.user) and change.role == Role.USER
     else:
         is_listed = change.role != Role.OPERATOR or change.action in SETTINGS_ACTIONS
         is_theirs = is_listed and _administers_all(viewer, change.domain)

@@ -9,6 +9,8 @@ from spamd.admin import lessons
 from spamd.config import Config
 from spamd.config.users import as_written, canonical
 from spamd.errors import SpamdError, StoreError
+from spamd.mail.addresses import domain_of
+from spamd.networks import spellings_of_address
 from spamd.store import files, migrations
 from spamd.store.journal import is_address
 from spamd.store.store import Store, snapshot_of
@@ -44,7 +46,6 @@ def erase_user(
         if counts.total():
             store.audit.record(by, "erase", "erased a user")
             unfinished.add(1)
-            store.erasures.add(1)
         elif not unfinished.read():
             if alias_target != named:
                 raise SpamdError(
@@ -74,10 +75,11 @@ def _names_of(store: Store, user: str) -> tuple[list[str], list[str]]:
     if not local_part:
         raise SpamdError("name the user to erase by their address, like ann@example.org")
     names = store.namesakes(local_part) | {user}
-    if len(list(filter(is_address, names))) <= 1:
+    own = names.intersection(spellings_of_address(user))
+    if len({domain_of(name) for name in names if is_address(name)}) <= 1:
         return sorted(names), []
     if is_address(user):
-        return [user], sorted(names & {local_part})
+        return sorted(own), sorted(names & {local_part})
     return [user], sorted(names - {user})
 
 

@@ -36,6 +36,10 @@ class Account(NamedTuple):
 class UncheckedError(SpamdError):
     """The password could not be checked. The words are for the user; the operator gets a warning."""
 
+    def __init__(self, text: str, *, was_tried: bool = False) -> None:
+        super().__init__(text)
+        self.was_tried = was_tried  # the server got the password, so it may have been a wrong guess
+
 
 def spelled(typed: str, users: Users) -> str:
     """Return a name in lower case, without a plus part, and with its domain in ASCII."""
@@ -73,7 +77,8 @@ def accepts(settings: MailLogin, account: Account, password: str, client_ip: str
     except FolderError as error:
         health.warn("mail logins", f"users cannot log in: {error}", REMEDY, seconds=_WARNING_SECONDS)
         raise UncheckedError(
-            "the mail server could not be asked, so your password was not checked. Try again later"
+            "the mail server could not be asked, so your password was not checked. Try again later",
+            was_tried=isinstance(error, login.UndecidedLoginError),
         ) from error
     finally:
         _turns.release()

@@ -23,8 +23,11 @@ from spamd.explanation.reasons import ForRecipient, SharesForSigns, decode_reaso
 from spamd.mail.addresses import domain_of
 from spamd.model.lessons import LabelSource
 from spamd.model.scoring import SIGN
+from spamd.model_state import rule_book
+from spamd.networks import spellings_of_address
 from spamd.pipeline import rule_facts
 from spamd.policy import overrides
+from spamd.policy.rules import recipient_at
 from spamd.policy.strictness import Strictness
 from spamd.store.journal import BY_RECIPIENT, Entry, RecipientOutcome, Search
 from spamd.store.ledger import Selection
@@ -53,7 +56,7 @@ _BY_OVERRIDE = {
     overrides.DISLIKE.name: "You keep moving this sender's mail to Junk.",
 }
 _BY_RULE = "Your mail administrator has blocked mail like this."
-_BY_PERSONAL_RULE = "One of your rules blocks it."
+_BY_PERSONAL_RULE = "One of your rules blocked it."
 
 # The signs that a user can make sense of, or should be warned of. The first that applies is named.
 _BY_SIGNS = {
@@ -178,7 +181,8 @@ def junked_for(store: Store, config: Config, viewer: Viewer, latest: list[Entry]
 
 def _in_junk(store: Store, config: Config, viewer: Viewer, entries: list[Entry]) -> list[Entry]:
     """Go by the verdict, then by spamd's own moves, then by the user's word. No mailbox is opened."""
-    own_moves = store.own_moves.all_of(viewer.address, _identities(entries))
+    identities, users = _identities(entries), spellings_of_address(viewer.address)
+    own_moves = [move for user in users for move in store.own_moves.all_of(user, identities)]
     junked_at = {entry.id: entry.time for entry in entries if _was_junked(entry)}
     for move in sorted(own_moves, key=lambda move: move.time):
         if move.in_junk:
@@ -207,7 +211,7 @@ def _rescue_times(
     store: Store, config: Config, viewer: Viewer, identities: list[bytes]
 ) -> dict[bytes, float]:
     """Return when the user called each of these messages good, where that is their last word on it."""
-    names = candidates(viewer.address, config.users)
+    names = {*candidates(viewer.address, config.users), *spellings_of_address(viewer.address)}
     events = store.ledger.standing_lessons(Selection(identities)) if identities else []
     last = {
         event.message: event
@@ -264,7 +268,7 @@ def deliver(store: Store, config: Config, viewer: Viewer, message: KeptOut, *, b
 
 def _move_to_inbox(store: Store, config: Config, viewer: Viewer, entry: Entry, by: str) -> Delivery:
     """The lesson is taught even if the copy cannot be moved, so that such mail is not junked again."""
-    user = viewer.address
+    user = entry.outcomes[0].user  # as this copy spelled it
     target = Target(entry, user, user)
     [result] = recall.move(store, config, [target], to_junk=False, moved_by=BY_RECIPIENT)
     is_moved = result.status is RecallStatus.MOVED
@@ -327,11 +331,23 @@ def add_rule(
     sender = sender_of(config, message.entry)
     if sender is None:
         raise SpamdError("that message has no sender's address to make a rule for")
-    if kind == "allow" and message.is_blocked_above:
-        raise SpamdError("your mail administrator blocks such mail, so a rule of yours would not let it in")
     without_proof = proof_of(config, viewer, message.entry) is Proof.UNKNOWN
     draft = rules.draft(config, kind, sender, user=viewer.address, without_proof=without_proof)
+    if kind == "allow" and (
+        message.is_blocked_above or _gives_way(store, config, rules.as_made_by(viewer, draft), message.entry)
+    ):
+        raise SpamdError("your mail administrator blocks such mail, so a rule of yours would not let it in")
     with store.transaction():
         if not store.rules.find(draft) and len(store.rules.of_user(viewer.address)) >= MOST_RULES:
             raise SpamdError(f"you have {MOST_RULES} rules, which is the most; remove one first")
         return rules.save(store, draft, by=by, viewer=viewer).rule
+
+
+def _gives_way(store: Store, config: Config, allow: StoredRule, entry: Entry) -> bool:
+    """Return whether an admin's rule would still block this message. That rule may be newer than it."""
+    outcome = entry.outcomes[0]
+    book = rule_book([*store.rules.all(), allow])
+    sender, traits = rule_facts.of_entry(config, entry)
+    recipient = recipient_at(outcome.recipient, config.users, outcome.original_recipient)
+    [match] = book.find(sender, [recipient], config.allow_senders, traits)
+    return match.applied is not None and not match.applied.allows and match.applied.scope != "user"

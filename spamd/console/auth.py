@@ -152,7 +152,7 @@ class Throttle:
                 del self._failures[key][0][name]
 
     def cancel(self, key: str, name: str = "") -> None:
-        """Take back an attempt whose password was not checked."""
+        """Take back an attempt whose password was not tried."""
         with self._lock:
             if key in self._failures:
                 counts, _ = self._failures[key]
@@ -189,8 +189,9 @@ def log_in() -> ResponseReturnValue:
     try:
         login = _mail_login(account, password) if account else _local_login(name, password)
     except UncheckedError as error:
-        _by_client.cancel(client, key)
-        _by_name.cancel(key)
+        if not error.was_tried:  # a server may hang up or stall on wrong passwords alone
+            _by_client.cancel(client, key)
+            _by_name.cancel(key)
         return _login_form(formatting.sentence(str(error))), 503
     if login is None:
         _log.warning("console login failed", extra={"details": {"client": client}})
@@ -234,16 +235,17 @@ def _mail_login(account: Account, password: str) -> LoginSession | None:
     if settings is None or not mail_logins.accepts(settings, account, password, client_ip):
         return None
     try:
-        basis = _basis_of_mail_logins()
+        current.store().mail_logins.note(account.user)
+        basis = _basis_of_mail_login(account.user)
     except StoreError as error:
         raise UncheckedError("your page cannot be shown at the moment. Try again later") from error
     expires = time.time() + _MAIL_SESSION_SECONDS
     return LoginSession(account.user, basis, Viewer.user(account.user), expires, is_mail_login=True)
 
 
-def _basis_of_mail_logins() -> object:
-    """An erasure does not record whose it was, so it ends the sessions of all mail logins."""
-    return _mail_settings(), current.store().erasures.read()
+def _basis_of_mail_login(user: str) -> object:
+    """Return what changes when the IMAP server's settings do, or when the user is erased."""
+    return _mail_settings(), current.store().mail_logins.first_time(user)
 
 
 def _local_login(name: str, password: str) -> LoginSession | None:
@@ -297,7 +299,7 @@ def _find_session() -> LoginSession | None:
 def _still_holds(login: LoginSession) -> bool:
     if login.is_mail_login:
         try:
-            return login.basis == _basis_of_mail_logins()
+            return login.basis == _basis_of_mail_login(login.name)
         except StoreError:  # there is nothing to see without the store, and the page says so
             return True
     stored = Logins(current.config()).all().get(login.name)

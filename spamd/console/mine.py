@@ -128,7 +128,7 @@ def allow(id: str) -> ResponseReturnValue:
             "caution",
         )
         return redirect_back()
-    risk = "" if rule.needs_proof else " So will any that fakes this address."
+    risk = "" if rule.needs_proof else " So will mail that only claims to be from them."
     notify_changed(f"Mail from {rule.sender} will reach your inbox from now on.{risk}")
     _deliver(message)
     return redirect_back()

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from spamd.config import users
 from spamd.config.settings import Users
 from spamd.evidence.signs import GROUPS, VIRUS
-from spamd.networks import ascii_domain
+from spamd.networks import ascii_domain, spellings_of_address
 from spamd.policy.conditions import ConditionIndex, Conditions, Traits
 from spamd.policy.strictness import Strictness
 
@@ -146,12 +146,21 @@ class _Met(NamedTuple):
 
 class RuleBook:
     def __init__(self, rules: Iterable[Rule] = (), strictness: Mapping[str, Strictness] = {}) -> None:
-        """A later rule replaces an earlier one with the same scope and conditions."""
-        self._strictness = dict(strictness)
+        """A later rule replaces an earlier one with the same scope and conditions.
+
+        What users have decided holds however the mail spells their domain, in ASCII or in Unicode.
+        """
+        self._strictness = {
+            spelling: chosen for user, chosen in strictness.items() for spelling in spellings_of_address(user)
+        }
         self._rules: dict[Conditions, dict[_Scope, Rule]] = defaultdict(dict)
         self.may_hold = False  # some rule holds mail, or would where it cannot refuse
         for rule in rules:
-            self._rules[rule.conditions][rule.user, rule.domain] = rule
+            by_scope = self._rules[rule.conditions]
+            by_scope[rule.user, rule.domain] = rule
+            if rule.user and rule.role == "user":
+                for spelling in spellings_of_address(rule.user)[1:]:
+                    by_scope[spelling, None] = rule._replace(user=spelling)
             self.may_hold |= rule.action != "junk"
         self._index = ConditionIndex(self._rules)
 

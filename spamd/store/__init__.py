@@ -4,6 +4,7 @@ store.py           Store: one connection, with an attribute for each of the part
 ledger.py          what was taught; every model is derived from it
 extracts.py        a message's extract and wire signs, as they are stored
 journal.py         what was judged, and how it is searched
+mail_logins.py     when each user first logged in, so that erasing them ends their sessions
 owners.py          the users by which a query is narrowed for a domain's admin or a user
 stages.py          one entry from the two stages of the position `full`
 secrets.py         the keys that a site's machines share

@@ -565,7 +565,7 @@ def owned_by(owners: Owners | None, column: str = "owner") -> Condition:
     """Return the condition that `Owners.includes` the user in that column. None includes everybody."""
     if owners is None:
         return Condition()
-    by_name = [Condition(f"{column} = ?", (sanitize(user),)) for user in owners.users]
+    by_name = [Condition(f"{column} = ?", (sanitize(user),)) for user in owners.user_spellings]
     by_domain = [_like(column, f"%@{escape_like(domain)}") for domain in owners.domain_spellings]
     return _any_of(by_name + by_domain) if by_name or by_domain else Condition("1 = ?", (0,))
 

@@ -373,6 +373,7 @@ SUSPENSIONS = Table(
     owner="login",
 )
 STRICTNESS = Table("strictness", {"owner": TEXT, "name": TEXT}, key=("owner",), owner="owner")
+MAIL_LOGINS = Table("mail_logins", {"owner": TEXT, "time": REAL}, key=("owner",), owner="owner")
 UNREAD = Table(
     "unread",
     {
@@ -472,6 +473,7 @@ MIGRATIONS = (
             DIGESTS,
             DIGEST_ITEMS,
             STRICTNESS,
+            MAIL_LOGINS,
             UNREAD,
             HANDLED,
         ),

@@ -26,6 +26,7 @@ from spamd.store.folders import Bookmarks, FolderStates, OwnMoves, SetAside, Sou
 from spamd.store.held import HeldMail
 from spamd.store.journal import Journal
 from spamd.store.ledger import LINEAGE_CHARS, Ledger, LedgerPosition
+from spamd.store.mail_logins import MailLogins
 from spamd.store.outgoing import OutgoingCounts
 from spamd.store.rules import Rules
 from spamd.store.secrets import Secrets
@@ -69,8 +70,8 @@ class Store:
         self.outgoing = OutgoingCounts(database)
         self.audit = Audit(database)
         self.secrets = Secrets(database)
+        self.mail_logins = MailLogins(database)
         self.unfinished_erasures = StoredCounter(database, "unfinished erasures")
-        self.erasures = StoredCounter(database, "erasures")  # each ends the sessions of mail logins
         self.imported_over = StoredCounter(database, "imported over")  # the lineage before `spamd import`
 
     def folder_state(self, account: str, owner: str | None = None) -> FolderStates:

@@ -5,7 +5,7 @@ import re
 import msgspec
 import pytest
 
-from spamd.admin import erase, self_service, strictness
+from spamd.admin import erase, rules, self_service, strictness
 from spamd.admin.access import Viewer
 from spamd.admin.self_service import KeptOut
 from spamd.config import Config
@@ -13,6 +13,8 @@ from spamd.errors import SpamdError
 from spamd.evidence import signs
 from spamd.explanation.reasons import ForRecipient, Reasons, SharesForSigns
 from spamd.model.scoring import SIGN
+from spamd.model_state import stored_rule_book
+from spamd.policy.rules import Sender, recipient_at
 from spamd.policy.strictness import Strictness
 from spamd.store.folders import OwnMove
 from spamd.store.journal import ActionGrounds
@@ -87,19 +89,42 @@ def test_a_rule_is_for_one_address_asks_for_what_proof_there_is_and_has_a_bound(
         allow("*@bank.example")
     with pytest.raises(SpamdError, match="administrator blocks"):
         allow("infected@shop.example", "virus")
+    rules.add(store, Config(), "block", "banned-since.example")
+    rules.add(store, Config(), "block", "news@banned-since.example", user=ANN.address)
+    with pytest.raises(SpamdError, match="administrator blocks"):
+        allow("news@banned-since.example")
     assert allow("proven@shop.example", "dmarc-pass").needs_proof
     assert allow("forged@shop.example", "dmarc-fail").needs_proof
     assert allow("boss@example.org").needs_proof
     assert not allow("unchecked@shop.example").needs_proof
-    monkeypatch.setattr(self_service, "MOST_RULES", 4)
+    monkeypatch.setattr(self_service, "MOST_RULES", 5)
     with pytest.raises(SpamdError, match="remove one first"):
         allow("another@shop.example")
     assert allow("unchecked@shop.example", "dmarc-pass").needs_proof
     self_service.require_room_for_change(store, ANN)
-    monkeypatch.setattr(self_service, "MOST_CHANGES_A_DAY", 5)
+    monkeypatch.setattr(self_service, "MOST_CHANGES_A_DAY", 6)
     with pytest.raises(SpamdError, match="tomorrow"):
         self_service.require_room_for_change(store, ANN)
     self_service.require_room_for_change(store, Viewer.user("bob@example.org"))
+
+
+def test_a_domain_in_unicode_is_the_same_users(store, site):
+    di, written = Viewer.user("di@xn--bcher-kva.example"), "di@bücher.example"
+    junked, config = entry(mail.SPAM, [written], "spam", author_address="ads@shop.example"), site.config
+    record(store, junked, entry(mail.SPAM, ["di@bucher.example"], "spam"))
+    [message] = self_service.junked_for(store, config, di, self_service.latest_entries(store, di))
+    assert message.entry.id == junked.id
+
+    self_service.add_rule(store, config, di, "block", message, by="di")
+    strictness.save(store, di, Strictness.STRICT, by="di")
+    book, recipient = stored_rule_book(store), recipient_at(written, config.users)
+    [match] = book.find(Sender(("ads@shop.example",)), [recipient], ())
+    assert (match.applied.allows, book.strictness_of(recipient)) == (False, Strictness.STRICT)
+
+    self_service.deliver(store, site.configure(recall={"doveadm": "off"}).config, di, message, by="di")
+    assert not self_service.junked_for(store, config, di, self_service.latest_entries(store, di))
+    assert erase.erase_user(store, config, written, refit=lambda: None).users == [written, di.address]
+    assert (store.rules.all(), self_service.latest_entries(store, di)) == ([], [])
 
 
 def test_the_setting_is_in_a_backup_and_goes_with_its_user(store, site):

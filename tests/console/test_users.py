@@ -4,8 +4,8 @@ import base64
 import itertools
 import re
 import shutil
-import socket
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from spamd import config
-from spamd.admin import doctor, mail_logins, rules
+from spamd.admin import doctor, logins, mail_logins, rules
 from spamd.admin.access import Viewer
 from spamd.admin.logins import Logins
 from spamd.config.settings import MailLogin, Users
@@ -66,11 +66,32 @@ def settings_for(dovecot, **more):
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory, trained_state, dovecot):
+def way_to_dovecot(dovecot):
+    with Proxy(dovecot) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxy(way_to_dovecot):
+    """The daemon's way to Dovecot, for one test to disturb."""
+    yield way_to_dovecot
+    way_to_dovecot.on_command = way_to_dovecot.on_reply = lambda line: line
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_hashes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logins, "_PASSWORD_METHOD", "scrypt:1024:8:1")
+        yield
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, trained_state, dovecot, way_to_dovecot):
     site = Site(tmp_path_factory.mktemp("users"))
     shutil.copytree(trained_state, site.store.parent)
     # Each check of a domain is a refused login, which takes Dovecot half a second.
-    with_console(site, users=settings_for(dovecot, check_domain=False)).configure(
+    mail_login = {"imap": f"imap://127.0.0.1:{way_to_dovecot.port}", "check_domain": False}
+    with_console(site, users=mail_login).configure(
         console={"proxy": site.console_url},
         listen=f"lmtp://127.0.0.1:{site.port}",
         deliver=f"lmtp://127.0.0.1:{dovecot.lmtp_port}",
@@ -142,6 +163,9 @@ def test_certificates_are_verified_and_no_password_leaves_loopback_in_clear(dove
     untrusted = doctor._check_mail_login(MailLogin(f"imaps://localhost:{dovecot.port}"))
     assert untrusted.level == doctor.FAIL
     assert "certificate verify failed" in untrusted.text
+    with pytest.raises(mail_logins.UncheckedError) as down:
+        mail_logins.accepts(MailLogin(f"imap://127.0.0.1:{free_port()}"), mail_logins.Account(BOB, BOB), "x")
+    assert not down.value.was_tried
     monkeypatch.setattr(config.endpoints.Endpoint, "is_local", False)
     with pytest.raises(FolderError, match="Hostname mismatch"):
         login.check_takes_passwords(MailLogin(**settings_for(dovecot)))
@@ -187,31 +211,37 @@ def test_spellings_share_one_count_and_a_login_of_ones_own_does_not_reset_it(dae
     assert statuses == [403] * 20 + [429]
 
 
-def test_a_server_that_is_down_or_stalls_or_drops_domains_lets_nobody_in_and_is_reported(daemon, dovecot):
+def test_a_server_that_is_down_or_stalls_lets_nobody_in_and_is_reported(daemon, proxy):
     Logins(daemon.config).set_password("boss@example.org", PASSWORD)
     admin, user = visitor(daemon), visitor(daemon)
-    port = free_port()
-    daemon.reload(console={"users": f"imap://127.0.0.1:{port}"})
-    daemon.wait(lambda: user.log_in(PASSWORDS[BOB], BOB).status == 503)
-    with socket.create_server(("127.0.0.1", port)) as stalled, ThreadPoolExecutor(4) as pool:
-        stalled.settimeout(30)
+    stalled, may_hang_up = [], threading.Event()
+
+    def stall(line):
+        stalled.append(line)
+        may_hang_up.wait(30)
+
+    proxy.on_reply = stall
+    with ThreadPoolExecutor(4) as pool:
         waiting = [pool.submit(logged_in, daemon, BOB, PASSWORDS[BOB]) for _ in range(4)]
-        connections = [stalled.accept()[0] for _ in waiting]
+        daemon.wait(lambda: len(stalled) == 4)
         assert "is busy" in logged_in(daemon, BOB, PASSWORDS[BOB])
         assert "do not match" in logged_in(daemon, "Boss+x@example.org", PASSWORD)
         assert admin.log_in(PASSWORD, "boss@example.org").status == 303
-        for connection in connections:
-            connection.close()
+        may_hang_up.set()
         assert all("password was not checked" in each.result() for each in waiting)
     assert {user.log_in(PASSWORDS[BOB], BOB).status for _ in range(7)} == {503}
     assert "sers cannot log in" in admin.get("/").words
-    daemon.reload(console={"users": settings_for(dovecot)})
-    daemon.wait(lambda: user.log_in(PASSWORDS[BOB], BOB).status == 303)
+    proxy.on_reply = lambda line: line
+    assert user.log_in(PASSWORDS[BOB], BOB).status == 303
     assert "sers cannot log in" not in admin.get("/").words
-    assert "not set up for this address" in logged_in(daemon, BOB, ANY_DOMAINS_PASSWORD)
-    assert "console.users.domain" in admin.get("/").words
-    daemon.reload(console={"users": settings_for(dovecot, check_domain=False)})
-    daemon.wait(lambda: user.get("/mine").status == 303)  # a change of the setting logs users out
+
+
+def test_a_guess_counts_though_the_server_hangs_up_on_it(daemon, proxy):
+    proxy.on_command = lambda line: (
+        None if line.strip() == base64.b64encode(b"\0gus@example.org\0wrong") else line
+    )
+    guesser = visitor(daemon)
+    assert [guesser.log_in("wrong", "gus@example.org").status for _ in range(6)] == [503] * 5 + [429]
 
 
 def test_sessions_are_bounded_and_users_do_not_crowd_out_an_admin(monkeypatch):
@@ -243,19 +273,20 @@ def passed(daemon, raw, *recipients):
     return entry
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page_of(chromium, daemon):
+    """One tab serves all users in turn, since a new one is slow to open."""
     with closing(
-        chromium.new_context(java_script_enabled=False, viewport={"width": 360, "height": 740})
-    ) as phone:
+        chromium.new_page(java_script_enabled=False, viewport={"width": 360, "height": 740})
+    ) as page:
 
         def log_in(user):
-            page = phone.new_page()
+            page.context.clear_cookies()
             page.goto(daemon.console_url)
             page.get_by_label("Mail address").fill(user)
             page.get_by_label("Password").fill(PASSWORDS[user])
-            page.get_by_role("button", name="Log in").click()
-            page.wait_for_url("**/mine")
+            with page.expect_navigation(url="**/mine"):
+                page.keyboard.press("Enter")
             return page
 
         yield log_in
@@ -264,7 +295,7 @@ def page_of(chromium, daemon):
 def press(within, name, says):
     with within.page.expect_navigation():
         within.get_by_role("button", name=name).first.click()
-    expect(within.page.locator("#notices")).to_contain_text(says)
+    assert says in within.page.locator("#notices").inner_text()
     expect(within.page.locator("#notices")).to_be_in_viewport()
 
 
@@ -359,12 +390,27 @@ def test_the_setting_is_previewed_saved_explained_and_undone(daemon, page_of):
 
 
 def test_erasing_a_user_ends_their_sessions_and_their_local_login(daemon):
+    local, by_mail, bob = visitors = [visitor(daemon) for _ in range(3)]
+    by_mail.log_in(ANY_DOMAINS_PASSWORD, "flo@example.org")
     daemon.run("console-password", "Flo@example.org", "--user", stdin=b"a local password\n")
-    assert logged_in(daemon, "Flo@example.org", "a local password") == "flo@example.org"
-    flo, bob = visitor(daemon), visitor(daemon)
-    flo.log_in("a local password", "Flo@example.org")
+    local.log_in("a local password", "Flo@example.org")
     bob.log_in(PASSWORDS[BOB], BOB)
-    assert [each.get("/mine").status for each in (flo, bob)] == [200, 200]
+    assert "Kept out of your inbox flo@example.org" in local.get("/mine").words
+    assert [each.get("/mine").status for each in visitors] == [200, 200, 200]
     daemon.run("erase", "--user", "flo@example.org")
-    assert [each.get("/mine").status for each in (flo, bob)] == [303, 303]
+    assert [each.get("/mine").status for each in visitors] == [303, 303, 200]
     assert "Flo@example.org" not in Logins(daemon.config).all()
+
+
+def test_a_server_that_drops_domains_lets_nobody_in_and_is_reported(daemon, dovecot):
+    admin, user = visitor(daemon), visitor(daemon)
+    admin.log_in()
+    assert user.log_in(PASSWORDS[BOB], BOB).status == 303
+    usual = daemon.settings["console"]["users"]
+    daemon.reload(console={"users": settings_for(dovecot)})
+    daemon.wait(lambda: user.get("/mine").status == 303)  # a change of the setting logs users out
+    assert logged_in(daemon, BOB, PASSWORDS[BOB]) == BOB
+    assert "not set up for this address" in logged_in(daemon, BOB, ANY_DOMAINS_PASSWORD)
+    assert "console.users.domain" in admin.get("/").words
+    daemon.reload(console={"users": usual})
+    daemon.wait(lambda: logged_in(daemon, BOB, ANY_DOMAINS_PASSWORD) == BOB)

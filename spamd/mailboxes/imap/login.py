@@ -36,6 +36,10 @@ _DOVEADM_TIMEOUT_SECONDS = 300
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 15, socket.TCP_KEEPCNT: 4}
 
 
+class UndecidedLoginError(FolderError):
+    """The server was sent a password, and neither accepted nor refused it."""
+
+
 def as_source(source: Source) -> ImapConnection:
     """Log in with the source's own password or OAuth token."""
     server = _server_of(source)
@@ -71,20 +75,21 @@ def accepts_password(settings: MailLogin, name: str, password: str, client_ip: s
         client = connection.client
         if client_ip and client.has_capability("ID"):
             client.id_({"name": "spamd", "x-originating-ip": client_ip})
+        has_sasl = client.has_capability("AUTH=PLAIN")
+        if not has_sasl and not (name + password).isascii():
+            raise FolderError(f"{settings.server} lacks AUTH=PLAIN, which letters outside ASCII need")
+        log_in = client.plain_login if has_sasl else client.login
+        # The server's words are not passed on, since they may quote the password.
         try:
-            if client.has_capability("AUTH=PLAIN"):
-                client.plain_login(name, password)
-            elif (name + password).isascii():
-                client.login(name, password)
-            else:
-                raise FolderError(f"{settings.server} lacks AUTH=PLAIN, which letters outside ASCII need")
+            log_in(name, password)
         except LoginError as error:
-            # The server's words are not passed on, since they may quote the password.
             if isinstance(error.__context__, imaplib.IMAP4.abort):
-                raise FolderError(f"{settings.server} broke off the login") from None
+                raise UndecidedLoginError(f"{settings.server} broke off the login") from None
             if code := _NOT_JUDGED.search(str(error)):
-                raise FolderError(f"{settings.server} answered the login with {code[0]}") from None
+                raise UndecidedLoginError(f"{settings.server} answered the login with {code[0]}") from None
             return False
+        except OSError as error:
+            raise UndecidedLoginError(f"{settings.server} did not answer the login: {error}") from None
     return True
 
 
