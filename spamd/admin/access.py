@@ -8,13 +8,16 @@ Routes    Put `@open_to(Role.USER, ...)`, `@operators`, `@admins` or `@public` b
 Queries   Give `viewer.owners` to the store, so that pages and counts hold only the viewer's rows.
 Messages  `get_entry` and `get_held` find one by its id; `part_of` narrows one that a query found. Show only
           what they return. The packed extract stays whole, for teaching: show `extract_of` instead.
+          Explain them with `quotable_rules`.
 Changes   Give `viewer=` to the functions of `admin`, which act as the operator without it. Offer a release
           only where `bar_to_release` finds nothing against it, and an Undo only where `may_undo`.
 Errors    Show `error_text`, since an error may name the site's files, hosts and settings.
 """
 
 import re
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self, TypeVar
@@ -22,10 +25,14 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from spamd.config import Config
+from spamd.config.values import DAY
 from spamd.errors import ConfigError, FolderError, SpamdError, StoreError
 from spamd.evidence.signs import VIRUS
+from spamd.explanation.reasons import decode_reasons
 from spamd.mail.extract import Extract
+from spamd.model_state import policy_rule
 from spamd.networks import ascii_domain
+from spamd.policy.rules import ALLOW_SENDERS
 from spamd.store.audit import Change
 from spamd.store.extracts import unpack
 from spamd.store.held import HeldMessage
@@ -35,7 +42,7 @@ from spamd.store.rules import StoredRule
 from spamd.store.store import Store
 
 JOURNAL_IS_OFF = "the journal is off; `journal: {keep: 30d}` in the configuration turns it on"
-ANOTHER_RECIPIENT = "another recipient"  # stands in the place of somebody else's address
+ANOTHER_RECIPIENT = "another recipient"  # stands in the place of somebody else's address or override
 
 # Of the operator's changes in a domain, those that its admins are told of: the rest may name others' mail.
 SETTINGS_ACTIONS = ("allow", "block", "remove", "thresholds")
@@ -53,6 +60,10 @@ class Role(StrEnum):
     OPERATOR = "operator"
     DOMAIN_ADMIN = "domain admin"
     USER = "user"
+
+
+# The log of changes is bounded, and nobody may push the others' changes out of it, and so their Undo.
+MOST_CHANGES_A_DAY = {Role.DOMAIN_ADMIN: 1000, Role.USER: 500}
 
 
 class NotFoundError(SpamdError):
@@ -179,11 +190,23 @@ def part_of(viewer: Viewer, entry: Entry) -> Entry | None:
     """Return an entry with only the viewer's copies and nobody else's address, or None if they have none."""
     if viewer.is_operator:
         return entry
-    outcomes = [outcome_for(viewer, each) for each in entry.outcomes if viewer.owns(each.user)]
-    if not outcomes:
+    own = [each for each in entry.outcomes if viewer.owns(each.user)]
+    if not own:
         return None
+    outcomes = [outcome_for(viewer, each)._replace(reason=_own_reason(entry, each)) for each in own]
     login = entry.login if entry.login and viewer.owns(entry.login) else None
     return replace(entry, outcomes=outcomes, login=login)
+
+
+def _own_reason(entry: Entry, outcome: RecipientOutcome) -> str | None:
+    """A shared copy has the override of its mildest recipient, which tells of their rules or lessons."""
+    encoded, start = entry.reasons_for(outcome)
+    if outcome.reason and encoded:
+        with suppress(StoreError):  # a damaged entry must still be listed
+            overrides = [each.reason for each in decode_reasons(encoded).recipients]
+            if outcome.reason in overrides and outcome.reason != overrides[outcome.position - start]:
+                return ANOTHER_RECIPIENT
+    return outcome.reason
 
 
 def parts_of(viewer: Viewer, entries: Iterable[Entry]) -> list[Entry]:
@@ -260,6 +283,17 @@ def rules_of(store: Store, viewer: Viewer) -> list[StoredRule]:
     return [rule._replace(by=_maker(viewer, rule)) for rule in store.rules.all() if owns_rule(viewer, rule)]
 
 
+def quotable_rules(store: Store, viewer: Viewer) -> set[str] | None:
+    """Return the names of the rules that an explanation may quote, or None for all.
+
+    Another domain's rule can match by way of an alias. Nothing tells whose a removed rule was.
+    """
+    if viewer.is_operator:
+        return None
+    shown = (rule for rule in store.rules.all() if owns_rule(viewer, rule) or not (rule.user or rule.domain))
+    return {ALLOW_SENDERS, *(policy_rule(rule).name for rule in shown)}
+
+
 def change_for(viewer: Viewer, change: Change) -> Change | None:
     """Return a change as the viewer is told of it, or None unless it lies wholly in what is theirs."""
     if viewer.is_operator:
@@ -279,6 +313,20 @@ def latest_changes(store: Store, viewer: Viewer, limit: int, before: int | None 
     domains = [each for each in store.audit.domains() if _administers_all(viewer, each)]
     found = store.audit.latest_in(domains, SETTINGS_ACTIONS, limit, before)
     return [shown for change in found if (shown := change_for(viewer, change))]
+
+
+def require_room_for_change(store: Store, viewer: Viewer) -> None:
+    """Raise if the viewer has made all of a day's changes. The admins of a domain share theirs."""
+    if viewer.is_operator:
+        return
+    counts = store.audit.counts_by_role(viewer.role.value, since=time.time() - DAY)
+    made = sum(
+        count
+        for user, domain, count in counts
+        if (viewer.owns(user) if viewer.role is Role.USER else _administers_all(viewer, domain))
+    )
+    if made >= MOST_CHANGES_A_DAY[viewer.role]:
+        raise SpamdError("you have made very many changes today; try again tomorrow")
 
 
 def may_undo(viewer: Viewer, change: Change) -> bool:

@@ -95,13 +95,20 @@ def record(
 
     It concerns `user` or `domain`, or else all that is the viewer's.
     """
-    user = user or viewer.address
-    domain = domain or user.partition("@")[2] or " ".join(viewer.domains)
     with store.transaction():
+        access.require_room_for_change(store, viewer)
         require_unchanged(store, (step.target for step in steps), viewer)
-        seq = store.audit.record(by, action, detail, user, domain, viewer.role.value)
+        seq = _begin(store, by, action, detail, user, domain, viewer)
         store.audit.add_steps(seq, map(_encode, steps))
     return seq
+
+
+def _begin(
+    store: Store, by: str, action: str, detail: str, user: str | None, domain: str | None, viewer: Viewer
+) -> int:
+    user = user or viewer.address
+    domain = domain or user.partition("@")[2] or " ".join(viewer.domains)
+    return store.audit.record(by, action, detail, user, domain, viewer.role.value)
 
 
 def concerning(users: Collection[str]) -> tuple[str | None, str | None]:
@@ -139,6 +146,7 @@ class Recorder:
         viewer: Viewer = OPERATOR,
     ) -> None:
         """`describe` words the change, given the number of calls of `add`. `users` are all it may concern."""
+        access.require_room_for_change(store, viewer)  # now, since the work cannot be rolled back
         self._store, self._by, self._action, self._describe = store, by, action, describe
         self._user, self._domain = concerning(users)
         self.viewer = viewer
@@ -148,14 +156,8 @@ class Recorder:
         """Call it last in a transaction, or outside one. It does not look for changes made meanwhile."""
         store, detail = self._store, self._describe(self._count + 1)
         with store.transaction():
-            seq = self._seq or record(
-                store,
-                self._by,
-                self._action,
-                detail,
-                user=self._user,
-                domain=self._domain,
-                viewer=self.viewer,
+            seq = self._seq or _begin(
+                store, self._by, self._action, detail, self._user, self._domain, self.viewer
             )
             _append(store, seq, detail, steps)
         self._seq, self._count = seq, self._count + 1

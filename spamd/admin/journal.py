@@ -4,7 +4,7 @@ The commands and the console share it. An id or a user that matches nothing rais
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from email.utils import parseaddr
 from functools import cache
 from typing import Any, NamedTuple
@@ -57,6 +57,15 @@ def search(
     )
     entries, following = store.journal.search(normal, limit, before)
     return Page(access.parts_of(viewer, entries), following)
+
+
+def quick_search(store: Store, viewer: Viewer) -> Search:
+    """Return a search for the viewer's mail that a web page can wait for.
+
+    No index leads to a domain's mail, so the whole journal would be read for a domain that gets little.
+    """
+    since = None if viewer.is_operator else store.journal.start_of_latest(QUICK_DEPTH)
+    return Search(owners=viewer.owners, since=since)
 
 
 def search_all(store: Store, config: Config, query: Search) -> Iterator[Entry]:
@@ -151,7 +160,9 @@ def _outcomes_for(config: Config, entry: Entry, user: str) -> list[RecipientOutc
     raise SpamdError(f"message {entry.id} was not for {user}, but for {named or 'nobody by name'}{more}")
 
 
-def explain_entry(entry: Entry, outcome: RecipientOutcome) -> Explanation:
+def explain_entry(
+    entry: Entry, outcome: RecipientOutcome, quotable_rules: Container[str] | None = None
+) -> Explanation:
     """Explain a verdict from the reasons stored at delivery.
 
     If a shared copy carried another recipient's verdict, that verdict is the one explained, unless that
@@ -168,7 +179,12 @@ def explain_entry(entry: Entry, outcome: RecipientOutcome) -> Explanation:
     extract = unpack(entry.packed) if entry.packed else None
     is_shared = outcome.verdict_of is not None
     return explain_reasons(
-        reasons, extract, outcome.position - start, verdict_of=verdict_of, is_shared=is_shared
+        reasons,
+        extract,
+        outcome.position - start,
+        verdict_of=verdict_of,
+        is_shared=is_shared,
+        quotable_rules=quotable_rules,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from spamd.admin import access, changes
 from spamd.admin.access import Viewer
 from spamd.admin.changes import Inverse, StaleError, Step, Undoing
-from spamd.admin.journal import NEAR_COPY_SIMILARITY
+from spamd.admin.journal import NEAR_COPY_SIMILARITY, quick_search
 from spamd.config import Config
 from spamd.config.users import canonical
 from spamd.errors import SpamdError
@@ -17,7 +17,7 @@ from spamd.evidence import minhash
 from spamd.model.lessons import OPERATOR, LabelSource
 from spamd.store.audit import message_target
 from spamd.store.extracts import unpack
-from spamd.store.journal import Entry, Search
+from spamd.store.journal import Entry
 from spamd.store.ledger import Event, Label, NewLesson, Outcome, Selection, Withdrawn
 from spamd.store.store import Store
 from spamd.text import iso_time, pluralize
@@ -286,7 +286,7 @@ class ReviewItem(NamedTuple):
 
 def unsure(store: Store, limit: int, viewer: Viewer = access.OPERATOR) -> list[ReviewItem]:
     """Return one unsure message of each campaign that nobody has labelled, largest campaign first."""
-    page = store.journal.search(Search(verdict="unsure", owners=viewer.owners), _REVIEW_DEPTH)
+    page = store.journal.search(quick_search(store, viewer)._replace(verdict="unsure"), _REVIEW_DEPTH)
     candidates = list(filter(can_be_taught, access.parts_of(viewer, page.entries)))
     settled = {id for id, label in labels(store, candidates, viewer).items() if label.is_deliberate}
     items = [

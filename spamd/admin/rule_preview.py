@@ -12,7 +12,7 @@ from spamd.model_state import policy_rule
 from spamd.pipeline import rule_facts
 from spamd.policy.rules import RuleBook, recipient_at
 from spamd.policy.verdict import UNJUDGED
-from spamd.store.journal import Entry, Search
+from spamd.store.journal import Entry
 from spamd.store.ledger import Label
 from spamd.store.rules import StoredRule
 from spamd.store.store import Store
@@ -90,11 +90,9 @@ def _pages(
     store: Store, depth: int, found: Preview, viewer: Viewer, *, allows: bool
 ) -> Iterator[list[Entry]]:
     """Yield the entries that such a rule can apply to, newest first, and count them as tried."""
-    before = None
+    search, before = journal.quick_search(store, viewer), None
     for start in range(0, depth, _PAGE):
-        entries, before = store.journal.search(
-            Search(owners=viewer.owners), min(_PAGE, depth - start), before
-        )
+        entries, before = store.journal.search(search, min(_PAGE, depth - start), before)
         # Of the site's own mail, only that between its users is read whole, and only a block counts for it.
         eligible = [entry for entry in entries if _is_inbound(entry) or (entry.packed and not allows)]
         found.tried += len(eligible)

@@ -37,8 +37,6 @@ from spamd.store.store import Store
 DAYS = 30  # of the journal that a user is shown
 MOST_READ = 1000  # entries of each kind, for one page
 MOST_RULES = 500
-# The log of changes is bounded, and one user must not push the others out of it.
-MOST_CHANGES_A_DAY = 500
 
 _WORTH_NAMING = 1.0  # a sign's log-odds
 _log = logging.getLogger(__name__)
@@ -242,11 +240,6 @@ class Delivery(Enum):
     MAILBOX_UNREACHED = auto()
 
 
-def require_room_for_change(store: Store, viewer: Viewer) -> None:
-    if store.audit.count_concerning(viewer.address, time.time() - DAY) >= MOST_CHANGES_A_DAY:
-        raise SpamdError("you have made very many changes today; try again tomorrow")
-
-
 def may_deliver(viewer: Viewer, message: KeptOut) -> bool:
     return access.bar_to_release(viewer, message.entry) is None
 
@@ -268,6 +261,7 @@ def deliver(store: Store, config: Config, viewer: Viewer, message: KeptOut, *, b
 
 def _move_to_inbox(store: Store, config: Config, viewer: Viewer, entry: Entry, by: str) -> Delivery:
     """The lesson is taught even if the copy cannot be moved, so that such mail is not junked again."""
+    access.require_room_for_change(store, viewer)  # now, since a move cannot be rolled back
     user = entry.outcomes[0].user  # as this copy spelled it
     target = Target(entry, user, user)
     [result] = recall.move(store, config, [target], to_junk=False, moved_by=BY_RECIPIENT)

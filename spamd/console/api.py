@@ -77,9 +77,12 @@ def messages() -> Json:
 @routes.get("/messages/<id>")
 @access.admins
 def message(id: str) -> Json:
-    entry = params.entry(id)
+    entry, quotable = params.entry(id), access.quotable_rules(current.store(), current.viewer())
     explanations = [
-        {"to": outcome.recipient or None, **_explanation_as_json(journal.explain_entry(entry, outcome))}
+        {
+            "to": outcome.recipient or None,
+            **_explanation_as_json(journal.explain_entry(entry, outcome, quotable)),
+        }
         for outcome in journal.outcomes_to_explain(current.config(), entry, params.text("user"))
     ]
     text = unpack(entry.packed).text if entry.packed else None

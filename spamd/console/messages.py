@@ -56,7 +56,7 @@ def detail(id: str) -> str:
         "message.html",
         entry=entry,
         outcome=outcome,
-        explanation=outcome and journal.explain_entry(entry, outcome),
+        explanation=outcome and journal.explain_entry(entry, outcome, access.quotable_rules(store, viewer)),
         extract=access.extract_of(viewer, entry),
         held=held,
         bar_to_release=held and access.bar_to_release(viewer, held.entry),

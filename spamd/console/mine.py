@@ -153,7 +153,6 @@ def block(id: str) -> ResponseReturnValue:
 @users
 def remove_rule(id: int) -> ResponseReturnValue:
     store, viewer = current.store(), current.viewer()
-    self_service.require_room_for_change(store, viewer)
     rule = rules.remove(store, id, by=current.actor(), viewer=viewer)
     notify_changed(f"Your rule for {rules.conditions_of(rule)} is removed.")
     return redirect_back()
@@ -164,7 +163,6 @@ def remove_rule(id: int) -> ResponseReturnValue:
 def set_strictness() -> ResponseReturnValue:
     store, viewer = current.store(), current.viewer()
     chosen = Strictness(params.choice("strictness", list(Strictness)) or abort(400, "Choose a setting."))
-    self_service.require_room_for_change(store, viewer)
     if strictness.save(store, viewer, chosen, by=current.actor()):
         notify_changed(f"The filter is {chosen} with your new mail from now on.")
     else:
@@ -190,7 +188,6 @@ def undo(seq: int) -> ResponseReturnValue:
 def _message(id: str) -> KeptOut:
     """Return the message that a change is to be made on."""
     store, viewer = current.store(), current.viewer()
-    self_service.require_room_for_change(store, viewer)
     return self_service.find(store, current.config(), viewer, id)
 
 

@@ -123,7 +123,8 @@ def _scan(raw: bytes, remarks: list[str]) -> TrialResult:
     envelope = Envelope("console", [recipient], client=client and address_in(client), may_hold=True)
     with closing(BlockingPipeline(current.config(), state)) as pipeline:
         result = pipeline.process(ScanRequest(envelope, raw, wants_reasons=True))
-    explanation, packed = result.explanation(), result.metadata.packed
+    quotable = access.quotable_rules(current.store(), current.viewer())
+    explanation, packed = result.explanation(quotable), result.metadata.packed
     if explanation is None or packed is None:
         raise SpamdError(f"This message cannot be read: {result.trouble}.")
     notes = [formatting.sentence(note) for note in (result.trouble, result.withheld) if note]

@@ -1,7 +1,7 @@
 """Turns a message's stored reasons into an Explanation: its shares, its signs and its telling words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,15 @@ from spamd.evidence.features import readable_words
 from spamd.evidence.fields import Field
 from spamd.evidence.tokens import HASH_BITS
 from spamd.explanation import sentences
-from spamd.explanation.reasons import CLUES, TOKEN, Reasons, SharesForSigns, UnappliedRule, decode_reasons
+from spamd.explanation.reasons import (
+    CLUES,
+    TOKEN,
+    AppliedRule,
+    Reasons,
+    SharesForSigns,
+    UnappliedRule,
+    decode_reasons,
+)
 from spamd.explanation.sentences import PERSONAL, TellingWord, WeighedSign
 from spamd.mail.extract import Extract
 from spamd.model.odds import sigmoid
@@ -54,11 +62,13 @@ def explain_reasons(
     reject: bool = False,
     verdict_of: int | None = None,
     is_shared: bool = False,
+    quotable_rules: Container[str] | None = None,
 ) -> Explanation:
     """Explain the verdict for the recipient at `position` in the envelope. The reasons do not store `reject`.
 
     `verdict_of` is the position of another recipient, if they shared a copy that carried that one's verdict.
     With `is_shared` alone, the recipient's own verdict is explained, and that the copy carried another.
+    With `quotable_rules`, any other rule is only named, and only if it applied.
     Raises StoreError if the reasons are damaged. Words that a later tokenizer reads differently are left out.
     """
     reasons = decode_reasons(encoded)
@@ -74,8 +84,12 @@ def explain_reasons(
         meaning = sentences.virus_sign(reasons.virus_scan.signature)
         found.signs = [WeighedSign(signs.VIRUS, 0.0, meaning), *found.signs]
     found.words = _telling_words(clues, spelled)
-    found.unapplied_rules = reasons.recipients[position].unapplied_rules
     asked = reasons.recipients[position]
+
+    def is_quotable(rule: AppliedRule | UnappliedRule) -> bool:
+        return quotable_rules is None or rule.rule in quotable_rules
+
+    found.unapplied_rules = tuple(filter(is_quotable, asked.unapplied_rules))
     paragraph = [
         sentences.summary(
             verdict,
@@ -92,7 +106,9 @@ def explain_reasons(
         sentences.shared_copy(asked.reason, is_by_sender=not asked.applied_rule)
         if is_shared or verdict_of is not None
         else "",
-        sentences.applied_rule(*asked.applied_rule) if asked.applied_rule else "",
+        sentences.applied_rule(*asked.applied_rule)
+        if asked.applied_rule and is_quotable(asked.applied_rule)
+        else "",
         *(sentences.unapplied_rule(*each) for each in found.unapplied_rules),
     ]
     found.summary = " ".join(filter(None, paragraph))

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -94,12 +94,14 @@ class ScanResult:
         group = next(group for group in self.groups if 0 in group.members)
         return describe_withheld(self._withheld(group, 0))
 
-    def explanation(self) -> Explanation | None:
+    def explanation(self, quotable_rules: Container[str] | None = None) -> Explanation | None:
         """Explain the first recipient's verdict. None unless the request wanted reasons and was read."""
         reasons, packed = self._encoded_reasons(), self.metadata.packed
         if not reasons or not packed:
             return None
-        return explain_reasons(reasons, unpack(packed), reject=self.verdict.reject)
+        return explain_reasons(
+            reasons, unpack(packed), reject=self.verdict.reject, quotable_rules=quotable_rules
+        )
 
     @property
     def is_to_be_held(self) -> bool:

@@ -129,9 +129,10 @@ class Audit:
         )
         return {target: role for target, role in self._database.rows_in(query, set(targets))}
 
-    def count_concerning(self, user: str, since: float) -> int:
-        query = "SELECT count(*) FROM audit WHERE owner = ? AND time >= ?"
-        return int(self._database.value(query, storable(user), since))
+    def counts_by_role(self, role: str, since: float) -> list[tuple[str, str, int]]:
+        """Return how many changes that role has made since then, for each user and domain."""
+        query = "SELECT owner, domain, count(*) FROM audit WHERE role = ? AND time >= ? GROUP BY 1, 2"
+        return [(user, domain, count) for user, domain, count in self._database.rows(query, role, since)]
 
     def touching(self, targets: Iterable[str], after: int, owners: Owners | None = None) -> list[Change]:
         """Return the changes of these targets since the change `after`, newest first.

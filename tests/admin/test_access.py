@@ -1,9 +1,12 @@
 """A viewer's queries, on both databases. tests/console/test_roles.py tries the routes."""
 
-from spamd.admin import access, journal, lessons, rules
-from spamd.admin.access import Viewer
+import pytest
+
+from spamd.admin import access, changes, held, journal, lessons, rule_preview, rules
+from spamd.admin.access import Role, Viewer
 from spamd.config import Config
 from spamd.config.settings import Users
+from spamd.errors import SpamdError
 from spamd.store.journal import Search
 from spamd.store.ledger import Selection
 from tests.support import mail
@@ -53,6 +56,41 @@ def test_a_change_is_listed_only_for_those_who_have_all_its_domains(store):
         [each.action for each in access.latest_changes(store, viewer, 2)] for viewer in (OURS, THEIRS, BOTH)
     ]
     assert listed == [["block"], [], ["teach", "block"]]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(OURS, THEIRS), (Viewer.user(ANN), Viewer.user(ZED))])
+def test_a_days_changes_are_bounded_before_anything_is_done(store, monkeypatch, ours, theirs):
+    def block(viewer, sender, user=ANN):
+        rules.add(store, Config(), "block", sender, viewer=viewer, user=user)
+
+    monkeypatch.setattr(access, "MOST_CHANGES_A_DAY", dict.fromkeys(Role, 2))
+    waiting = hold(store, to=[ANN])
+    for sender in ("a.example", "b.example", "c.example"):
+        block(access.OPERATOR, sender)
+    block(theirs, "d.example", ZED)
+    block(ours, "d.example")
+    block(ours, "e.example")
+    with pytest.raises(SpamdError, match="tomorrow"):
+        block(ours, "f.example")
+    with pytest.raises(SpamdError, match="tomorrow"):
+        list(held.discard_all(store, Config(), [waiting.id], viewer=ours))
+    assert (len(store.rules.all()), store.held.count()) == (6, 1)
+    changes.undo(changes.Undoing(store, Config(), None, "", ours), store.audit.head())
+    block(theirs, "e.example", ZED)
+
+
+def test_a_small_domains_pages_do_not_read_the_whole_journal(store, monkeypatch):
+    monkeypatch.setattr(journal, "QUICK_DEPTH", 2)
+    old, _, new = record(
+        store,
+        entry(mail.SPAM, [ANN], "unsure", age=30),
+        entry(to=[ZED], age=20),
+        entry(to=[ANN], verdict="unsure", age=10),
+    )
+    assert [each.entry.id for each in lessons.unsure(store, 9, OURS)] == [new.id]
+    assert old.id in [each.entry.id for each in lessons.unsure(store, 9)]
+    draft = rules.draft(Config(), "block", "example.net", user=ANN)
+    assert rule_preview.preview(store, Config(), draft, 9, OURS).tried == 1
 
 
 def test_mail_to_an_alias_is_its_mailboxes_and_the_alias_cannot_be_found_out(store):

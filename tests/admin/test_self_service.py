@@ -101,11 +101,6 @@ def test_a_rule_is_for_one_address_asks_for_what_proof_there_is_and_has_a_bound(
     with pytest.raises(SpamdError, match="remove one first"):
         allow("another@shop.example")
     assert allow("unchecked@shop.example", "dmarc-pass").needs_proof
-    self_service.require_room_for_change(store, ANN)
-    monkeypatch.setattr(self_service, "MOST_CHANGES_A_DAY", 6)
-    with pytest.raises(SpamdError, match="tomorrow"):
-        self_service.require_room_for_change(store, ANN)
-    self_service.require_room_for_change(store, Viewer.user("bob@example.org"))
 
 
 def test_a_domain_in_unicode_is_the_same_users(store, site):

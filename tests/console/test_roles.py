@@ -6,6 +6,7 @@ All that is a customer's has their name in it, so a leak shows as that word in a
 import json
 import re
 import shutil
+from functools import cached_property, partial
 from types import SimpleNamespace
 from urllib.parse import quote, urlencode
 
@@ -21,9 +22,9 @@ from spamd.store.journal import RecipientOutcome, Search
 from spamd.store.ledger import Selection
 from spamd.store.store import open_store
 from tests.support import mail, passing
-from tests.support.console import PASSWORD, Visitor, log_in, with_console
+from tests.support.console import PASSWORD, Visitor, with_console
 from tests.support.next_hop import NextHop
-from tests.support.site import Site
+from tests.support.site import Site, send
 
 ANN, BOB, ZED = "ann@alpha.example", "bobcat@alpha.example", "zed@zebra.example"
 LOGINS = {
@@ -120,14 +121,39 @@ NOBODYS = {
 BUSY_TABLES = {"counters", "sources"}
 
 
+class Session(Visitor):
+    """Keeps its form token, where a Visitor fetches a page for each form."""
+
+    @cached_property
+    def csrf(self):
+        return self.get("/login").value_of("csrf")
+
+    def post(self, path, fields):
+        body = urlencode({"csrf": self.csrf, **fields}, doseq=True)
+        return self.ask("POST", path, body, Content_Type="application/x-www-form-urlencoded")
+
+
 class Hoster(Site):
     def __init__(self, path, hop):
         domains = {"zebra.example": {"thresholds": {"unsure": 0.4}}}
         super().__init__(path, deliver=hop.url, thresholds={"hold": 0.9}, domains=domains, workers=1)
         self.hop, self.sessions, self.scripts = hop, {}, {}
 
+    @cached_property
+    def first_config(self):
+        return self.config
+
+    @cached_property
+    def routes(self):
+        app = console_app(Daemon(lambda: self.config, None, None, None, None))
+        return [
+            (rule, method)
+            for rule in app.url_map.iter_rules()
+            for method in rule.methods - {"HEAD", "OPTIONS"}
+        ]
+
     def opened(self):
-        return open_store(self.config)
+        return open_store(self.first_config)
 
     def arrives(self, subject, to, *, spam=False, sender="writer@example.net"):
         """Send a message whose headers name all its recipients, and return its id."""
@@ -136,6 +162,9 @@ class Hoster(Site):
         named = ", ".join(to)
         head = f"From: {sender}\r\nTo: {named}\r\nCc: {named}\r\nX-Envelope-To: {named}\r\nSubject: {subject}"
         self.send(head.encode() + b"\r\n\r\n" + body, to)
+        return self.id_of(subject)
+
+    def id_of(self, subject):
         with self.opened() as store:
             return self.wait(lambda: store.journal.search(Search(subject=subject), 1).entries)[0].id
 
@@ -182,11 +211,12 @@ def site(tmp_path_factory, trained_state):
         logins.set_password("zebra-boss", PASSWORD, ["zebra.example"])
         logins.set_password(ANN, PASSWORD, user=ANN)
         site.serve()
-        site.sessions["anonymous"] = Visitor(site)
+        site.sessions["anonymous"] = Session(site)
         site.scripts["anonymous"] = Visitor(site, Authorization="Bearer wrong")
         for who, name in LOGINS.items():
-            site.sessions[who] = Visitor(site)
-            assert site.sessions[who].log_in(name=name).status == 303
+            visitor = Visitor(site)
+            assert visitor.log_in(name=name).status == 303
+            site.sessions[who] = Session(site, **visitor.headers)
             site.scripts[who] = Visitor(site, Authorization=f"Bearer {logins.new_token(name)}")
         yield site
         site.stop()
@@ -225,13 +255,6 @@ def things(site):
     return found
 
 
-def routes_of(site):
-    app = console_app(Daemon(lambda: site.config, None, None, None, None))
-    return [
-        (rule, method) for rule in app.url_map.iter_rules() for method in rule.methods - {"HEAD", "OPTIONS"}
-    ]
-
-
 def url_of(rule, ids):
     kind = "rule" if "/rules/" in rule.rule else "lesson" if "/learning/" in rule.rule else "change"
     values = {
@@ -268,7 +291,7 @@ def assert_nothing_leaks(who, text, where):
 
 
 def test_every_route_is_listed_here(site):
-    assert {rule.endpoint for rule, _ in routes_of(site)} == set(ROUTES)
+    assert {rule.endpoint for rule, _ in site.routes} == set(ROUTES)
 
 
 def test_a_route_that_names_no_role_is_closed_to_the_operator_too(site):
@@ -280,7 +303,7 @@ def test_a_route_that_names_no_role_is_closed_to_the_operator_too(site):
 @pytest.mark.parametrize("who", SECRETS)
 def test_a_route_is_closed_to_the_roles_that_it_does_not_name(site, things, who):
     before = site.state()
-    for rule, method in routes_of(site):
+    for rule, method in site.routes:
         allowed, url = ROUTES[rule.endpoint][0], url_of(rule, things.of["alpha"])
         is_api = url.startswith("/api/")
         if who not in allowed:
@@ -305,7 +328,7 @@ def test_a_route_is_closed_to_the_roles_that_it_does_not_name(site, things, who)
 )
 def test_what_is_somebody_elses_is_answered_like_what_does_not_exist(site, things, who, owner):
     before, theirs = site.state(), things.of[owner]
-    for rule, method in routes_of(site):
+    for rule, method in site.routes:
         allowed, query = ROUTES[rule.endpoint]
         if who in allowed and query is not None:
             url, usual_url = url_of(rule, theirs), url_of(rule, NOBODYS)
@@ -467,6 +490,34 @@ def test_neither_role_gets_past_a_site_rule_or_a_virus(site, things):
     assert "Released" in site.act("operator", "/release", id=blocked)
 
 
+def test_an_explanation_tells_nothing_of_another_domains_rules(site, things):
+    zebra = Viewer.domain_admin(["zebra.example"])
+    with site.opened() as store:
+        add = partial(rules.add, store, site.config)
+        add("block", subject="Aliased", action="hold", domain="alpha.example")
+        add("block", "example.edu", subject="alia", action="hold", user=ZED, viewer=zebra)
+        add("allow", "friend@example.edu", user=ZED, without_proof=True, viewer=zebra)
+    site.add_rule("block", subject="liased")
+    raw = b"From: lists@example.edu\r\nSubject: Aliased\r\n\r\nHello.\r\n"
+    send(site.port, raw, [ANN], rcpt_options=[f"ORCPT=rfc822;{ZED}"])
+    aliased = site.id_of("Aliased")
+    shared = site.arrives("Shared", [ANN, ZED], spam=True, sender="friend@example.edu")
+
+    def told(who, id):
+        return ask(site, who, "GET", f"/api/messages/{id}")[1] + ask(site, who, "GET", f"/messages/{id}")[1]
+
+    quoted = {who: re.findall(r"subject &#34;(\w+)", told(who, aliased)) for who in ("operator", "alpha")}
+    assert set(quoted["operator"]) == {"aliased", "alia", "liased"}
+    assert set(quoted["alpha"]) == {"aliased", "liased"}  # their own rule, and the site's
+    pasted = f"X-Original-To: {ZED}\r\nReceived: from a.example by b.example\r\n".encode() + raw
+    for who in quoted:
+        tried = site.scripts[who].ask("POST", f"/api/explain?user={ANN}", pasted)
+        assert set(re.findall(r'subject \\"(\w+)', tried.text)) == set(quoted[who])
+    assert "decided by allow rule" in told("zebra", shared)
+    assert "allow rule" not in told("alpha", shared)
+    assert "decided by another recipient" in told("alpha", shared)
+
+
 def test_a_logins_domains_hold_at_once_and_outlast_a_new_password_and_an_older_release(site, things):
     assert "admin of zebra.example" in site.output(
         "console-password", "mover", "--domain", "@Zebra.Example.", "--generate"
@@ -490,8 +541,10 @@ def test_a_logins_domains_hold_at_once_and_outlast_a_new_password_and_an_older_r
 
 def test_a_domains_admin_runs_their_domain_in_a_browser(site, things, chromium):
     id = site.arrives("A wanted offer", [ZED, BOB], spam=True, sender="offers@example.org")
-    page = chromium.new_context(base_url=site.console_url).new_page()
-    log_in(page, site, "alpha-boss")
+    page = chromium.new_page(base_url=site.console_url, reduced_motion="reduce")
+    name, _, value = site.sessions["alpha"].headers["Cookie"].partition("=")
+    page.context.add_cookies([{"name": name, "value": value, "url": site.console_url}])
+    page.goto(f"/messages/{id}")
     sections = page.get_by_role("navigation", name="Sections").get_by_role("link")
     assert sections.all_inner_texts() == [
         "Overview",
@@ -504,7 +557,6 @@ def test_a_domains_admin_runs_their_domain_in_a_browser(site, things, chromium):
         "Try a message",
     ]
     notices = page.locator(".notices")
-    page.goto(f"/messages/{id}")
     page.get_by_role("button", name="Release").click()
     expect(notices).to_contain_text(f"Released “A wanted offer” to {BOB}")
 
@@ -517,3 +569,4 @@ def test_a_domains_admin_runs_their_domain_in_a_browser(site, things, chromium):
     notices.get_by_role("button", name="Undo").click()
     expect(notices).to_contain_text("Undone")
     assert site.config.thresholds_for("alpha.example").hold == 0.9
+    page.close()
