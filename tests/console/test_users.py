@@ -89,8 +89,8 @@ def quick_hashes():
 def daemon(tmp_path_factory, trained_state, dovecot, way_to_dovecot):
     site = Site(tmp_path_factory.mktemp("users"))
     shutil.copytree(trained_state, site.store.parent)
-    # Each check of a domain is a refused login, which takes Dovecot half a second.
-    mail_login = {"imap": f"imap://127.0.0.1:{way_to_dovecot.port}", "check_domain": False}
+    # Without the check, ANY_DOMAINS_PASSWORD logs anybody in.
+    mail_login = settings_for(dovecot, imap=f"imap://127.0.0.1:{way_to_dovecot.port}", check_domain=False)
     with_console(site, users=mail_login).configure(
         console={"proxy": site.console_url},
         listen=f"lmtp://127.0.0.1:{site.port}",
@@ -178,7 +178,8 @@ def test_certificates_are_verified_and_no_password_leaves_loopback_in_clear(dove
 
 def test_a_server_without_sasl_works_and_one_in_trouble_is_no_wrong_password(dovecot):
     def accepts(password):
-        return login.accepts_password(MailLogin(f"imap://127.0.0.1:{proxy.port}"), BOB, password)
+        settings = MailLogin(**settings_for(dovecot, imap=f"imap://127.0.0.1:{proxy.port}"))
+        return login.accepts_password(settings, BOB, password)
 
     with Proxy(dovecot) as proxy:
         proxy.on_reply = lambda line: line.replace(b" AUTH=PLAIN", b"")
