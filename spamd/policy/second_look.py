@@ -42,7 +42,7 @@ from spamd.policy.decision import Action, Decision
 REPORTS_WITHIN = 2 * DAY
 _REPORTS_OF_EACH = 500  # owner and kind of lesson, so that nobody can crowd out the others
 
-# `python -m benchmarks.site_second_look` measures these.
+# `python -m benchmarks.site_second_look` shows what another value does.
 _MARGIN = 0.3  # past the spam threshold, in log-odds: taking good mail out of an inbox is the worse mistake
 _NEAR_COPY = 0.5  # in MinHash similarity
 _SHARED_TOKENS = 5  # of a copy's telling tokens, that make a reported message similar to it
