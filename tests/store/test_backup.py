@@ -6,14 +6,16 @@ import json
 
 import pytest
 
+from spamd.admin import changes, strictness
 from spamd.config import Config
 from spamd.config.settings import Model
 from spamd.errors import StoreError
+from spamd.policy.strictness import Strictness
 from spamd.store import schema
 from spamd.store.correspondents import Cursor
 from spamd.store.store import Store
 from spamd.training import follower
-from tests.stores import make_format_2
+from tests.stores import make_format_3
 from tests.support.passing import FIXTURES, contents, exported, hold, restore
 
 pytest_plugins = ["tests.support.stores"]
@@ -45,21 +47,34 @@ def test_a_backup_that_is_cut_at_a_line_imports_nothing(store):
     assert contents(store) == before
 
 
-def test_format_2_opens_whole(store, tmp_path):
+@pytest.mark.parametrize("format", [2, 3])
+def test_a_later_format_opens_whole(store, tmp_path, format):
     path = tmp_path / "fixture.db"
-    path.write_bytes(gzip.decompress((FIXTURES / "format-2.db.gz").read_bytes()))
-    restore(store, (FIXTURES / "format-2.backup").read_bytes())
+    path.write_bytes(gzip.decompress((FIXTURES / f"format-{format}.db.gz").read_bytes()))
+    restore(store, (FIXTURES / f"format-{format}.backup").read_bytes())
     with Store(str(path)) as fixture:
         fixture.ledger.check_writable()  # which upgrades it
         assert fixture._database.tables() == store._database.tables()
-        assert contents(fixture, 2) == contents(store, 2)
-    assert [name for name, rows in contents(store, 2).items() if not rows] == []
-    held = store.held.get(make_format_2.HELD_ID)
-    assert b"".join(store.held.chunks(held)) == make_format_2.HELD_BYTES
+        assert contents(fixture, format) == contents(store, format)
+    assert [name for name, rows in contents(store, format).items() if not rows] == []
+    held = store.held.get(make_format_3.HELD_ID)
+    assert b"".join(store.held.chunks(held)) == make_format_3.HELD_BYTES
     assert held.recipient_commands == [b"RCPT TO:<ann@example.org>", b"RCPT TO:<bob@example.com>"]
-    assert store.journal.get(make_format_2.PASSED_ID).subject == make_format_2.SUBJECT
-    assert [rule.sender for rule in store.rules.all()] == ["friend@example.net", "pest.example"]
+    assert store.journal.get(make_format_3.PASSED_ID).subject == make_format_3.SUBJECT
+    assert [rule.sender for rule in store.rules.all()[:2]] == ["friend@example.net", "pest.example"]
     assert [key.key for key in store.correspondents.since(Cursor()).keys] == [2**64 - 1]
+
+
+def test_format_3_keeps_logins_roles_and_changes_that_can_still_be_undone(store):
+    restore(store, (FIXTURES / "format-3.backup").read_bytes())
+    user = make_format_3.USER
+    assert store.journal.get(make_format_3.OWN_ID).login == user
+    assert strictness.of_user(store, user) == Strictness.CAREFUL
+    *earlier, rule = store.rules.all()
+    assert (rule.subject, rule.action, rule.role) == ("invoice", "hold", "domain admin")
+    for change in store.audit.latest(2):
+        changes.undo(changes.Undoing(store, Config(), None, "root"), change.seq)
+    assert (strictness.of_user(store, user), store.rules.all()) == (Strictness.NORMAL, earlier)
 
 
 def test_an_import_never_overwrites_held_mail(store):
