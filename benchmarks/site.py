@@ -125,6 +125,7 @@ class MemoryMailbox(Mailbox):
                 delivery=f"o{letter.name}",
                 waited=copy.waiting_since + self._grace <= now,
                 moved_by_us=arrived and copy.was_moved and not copy.flags,
+                junked_by_second_look=copy.was_moved and copy.folder == JUNK,
             )
             transition = interpret(self._states.get(message.identity), seen)
             self._states[message.identity], copy.synced = transition.state, (copy.folder, copy.flags)

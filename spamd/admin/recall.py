@@ -19,13 +19,12 @@ from spamd.config import Config
 from spamd.errors import FolderError, SpamdError
 from spamd.mailboxes.imap.connection import ConnectionLostError
 from spamd.mailboxes.recall import RecallAccount, identity_pool, open_account
-from spamd.store.folders import OwnMove
+from spamd.store.folders import SECOND_LOOK, OwnMove
 from spamd.store.journal import BY_ADMIN, Entry, Search, domain_of
 from spamd.store.store import Store
 from spamd.text import pluralize
 
 SKIPPED = "skipped as asked"
-SECOND_LOOK = "second look"  # the cause that is stored with its moves
 
 _BY_THE_OPERATOR = "only the operator can put it back"
 _NEVER_DELIVERED = {"reject": "it was refused", "defer": "it was deferred"}

@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from spamd.admin import access, changes, held, recall
+from spamd.admin import access, changes, held
 from spamd.admin.second_look import ACTOR, SWEEP, step_of_move
 from spamd.config import Config
 from spamd.errors import FolderError, SpamdError, StoreError
 from spamd.mailboxes.imap.connection import ConnectionLostError
 from spamd.mailboxes.recall import FoundCopies, IdentityPool, RecallAccount, open_account, plain_id
 from spamd.policy.second_look import Place
-from spamd.store.folders import OwnMove
+from spamd.store.folders import SECOND_LOOK, OwnMove
 from spamd.store.journal import Entry
 from spamd.store.store import Store
 from spamd.store.unread import CopyStage, WatchedCopy
@@ -308,7 +308,7 @@ def _settle_move(store: Store, record: _Record, account: RecallAccount, proposal
     copy, entry = proposal
     was_in_junk = copy.place == Place.JUNK
     own_move = store.own_moves.of(copy.user, [copy.identity]).get(copy.identity)
-    if own_move and own_move.cause != recall.SECOND_LOOK:  # it was recalled since
+    if own_move and own_move.cause != SECOND_LOOK:  # it was recalled since
         store.unread.advance([copy], CopyStage.CLOSED)
     elif _origin(account.find(entry, in_junk=was_in_junk)) == copy.origin:  # a move gives it another UID
         _call_off(store, copy, _stage_before(copy))
@@ -319,9 +319,7 @@ def _settle_move(store: Store, record: _Record, account: RecallAccount, proposal
 
 
 def _own_move(copy: WatchedCopy) -> OwnMove:
-    return OwnMove(
-        copy.identity, copy.user, copy.entry, recall.SECOND_LOOK, in_junk=copy.place == Place.INBOX
-    )
+    return OwnMove(copy.identity, copy.user, copy.entry, SECOND_LOOK, in_junk=copy.place == Place.INBOX)
 
 
 def _origin(found: FoundCopies) -> str:

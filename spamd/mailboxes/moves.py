@@ -39,6 +39,7 @@ class Observation(NamedTuple):
     waited: bool = False  # the grace period is over
     filed_by_us: bool = False  # we put spam into Junk ourselves
     moved_by_us: bool = False  # it is here because spamd has just moved it
+    junked_by_second_look: bool = False
     outgoing: bool = False  # one of the site's own users sent it
     was_corrected: bool = False  # this user has corrected or trained it before
 
@@ -150,6 +151,8 @@ def _label_from_keyword(seen: Observation) -> DerivedLabel | None:
 def _label_from_inaction(seen: Observation) -> DerivedLabel | None:
     """Return the label that is implied by the message's staying where it is."""
     if seen.role == FolderRole.JUNK and NOT_JUNK_KEYWORD not in seen.flags:
+        if seen.junked_by_second_look:
+            return None  # learning it would let a few reports confirm themselves
         if seen.flagged:
             return DerivedLabel(True, LabelBasis.OUR_VERDICT, "flagged by us and left in Junk")
         return DerivedLabel(True, LabelBasis.OTHER_FILTER, "in Junk without a verdict of ours")

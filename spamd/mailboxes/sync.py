@@ -26,7 +26,7 @@ from spamd.mailboxes.folders import CLIENT_JUNK, READ, Account, BusyError, Folde
 from spamd.mailboxes.moves import MessageState, Observation, interpret, is_moved_by_user
 from spamd.model.lessons import LabelSource
 from spamd.sandbox.pool import BlockingPool
-from spamd.store.folders import CopyState, FolderState, OwnMove, Unlearned
+from spamd.store.folders import SECOND_LOOK, CopyState, FolderState, OwnMove, Unlearned
 from spamd.store.journal import BY_RECIPIENT
 from spamd.store.ledger import NewLesson, Outcome, Selection
 from spamd.store.store import Store
@@ -336,6 +336,7 @@ class AccountSync:
             waited=self._has_waited(since),
             filed_by_us=self._account.filed_by_us,
             moved_by_us=arrived and is_expected_here,
+            junked_by_second_look=bool(own_move and own_move.in_junk and own_move.cause == SECOND_LOOK),
             outgoing=parsed.is_submission or is_own_mail,
             was_corrected=CLIENT_JUNK in flags and state is not None and self._was_corrected(found.identity),
         )

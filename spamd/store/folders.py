@@ -20,6 +20,7 @@ from spamd.text import storable
 Location = tuple[str, Mapping[str, str], bool]
 
 SORTING = "sort "  # followed by the account, it is the cause of the sorter's moves
+SECOND_LOOK = "second look"  # the cause of its moves
 
 _LOCATION_SECONDS = 60 * 24 * 3600  # long enough for a message to come back out of Trash
 _OWN_MOVE_SECONDS = 90 * 24 * 3600

@@ -123,6 +123,10 @@ def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
     assert users["dee"].subjects("INBOX") == ["Your wallet"]
     with open_store(daemon.config) as store:
         daemon.wait(lambda: store._database.value("SELECT count(*) FROM filings WHERE seen = 1") == 3)
+        # A move is a copy and then a deletion. No person moves a message back between the two.
+        present = "SELECT count(*) FROM copies WHERE gone IS NULL"
+        daemon.wait(lambda: store._database.value(present) == len(addresses))
+        assert not store._database.value("SELECT 1 FROM copies WHERE waiting IS NOT NULL AND flags = ''")
     assert correctors(daemon) == [("ann", "spam"), ("bob", "spam")]
 
     for name in ("cy", "ivy"):

@@ -39,6 +39,15 @@ STORIES = {
         [seen(JUNK, flagged=True), again(JUNK, "", "", flagged=True, waited=True)],
         [WAIT, "spam autolearn"],
     ),
+    "junked by a second look, left there, and then rescued": (
+        [
+            seen(INBOX),
+            seen(JUNK, flagged=True, moved_by_us=True, junked_by_second_look=True, waited=True),
+            again(JUNK, "", "R", flagged=True, junked_by_second_look=True, waited=True),
+            seen(INBOX, "R", flagged=True, junked_by_second_look=True),
+        ],
+        [None, None, None, "ham correction"],
+    ),
     "another filter's Junk": ([seen(JUNK)], ["spam inference"]),
     "a move reverses an inference": (
         [seen(INBOX, "R", waited=True), seen(JUNK, "R")],
