@@ -101,6 +101,11 @@ def recall(
     store: Store, config: Config, id: str, targets: Sequence[Target], by: str = "", viewer: Viewer = OPERATOR
 ) -> list[RecallResult]:
     """Move the targets that are still in their inboxes to Junk. Return a result for each, in order."""
+    if config.recall.automatic:  # or a second look would move what was to be left alone
+        with store.transaction():
+            for target in targets:
+                if target.spared == SKIPPED and target.entry.identity:
+                    store.unread.note_handled(target.user, [target.entry.identity])
     return _change(store, config, id, targets, by, viewer, to_junk=True)
 
 
@@ -210,11 +215,12 @@ class MoveCopy(Inverse):
 
     @classmethod
     def apply(cls, undoing: Undoing, steps: Sequence[Step[Self]]) -> None:
-        first = steps[0].inverse  # one change moves all its copies the same way
-        targets = [step.inverse.target(step) for step in steps]
-        results = move(undoing.store, undoing.config, targets, to_junk=first.to_junk)
-        if first.is_required:
-            require_reached(results, undoing.viewer)
+        results = []
+        for to_junk in (False, True):  # a second look can move copies of one message both ways
+            targets = [step.inverse.target(step) for step in steps if step.inverse.to_junk == to_junk]
+            results += move(undoing.store, undoing.config, targets, to_junk=to_junk)
+        if any(step.inverse.is_required for step in steps):
+            _require_reached(results, undoing.viewer)
         undoing.cautions += describe_troubles(results, undoing.viewer)
 
     def target(self, step: Step[Any]) -> Target:
@@ -224,7 +230,7 @@ class MoveCopy(Inverse):
         return Target(entry, step.user, step.user)
 
 
-def require_reached(results: Sequence[RecallResult], viewer: Viewer) -> None:
+def _require_reached(results: Sequence[RecallResult], viewer: Viewer) -> None:
     """Raise if an Undo could not reach an account, so that it can be tried again."""
     if any(result.status == RecallStatus.UNREACHED for result in results):
         moved = sum(result.status == RecallStatus.MOVED for result in results)

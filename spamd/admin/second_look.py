@@ -105,15 +105,8 @@ class ReverseMove(Inverse):
             for outcome in entry.outcomes
             if outcome.moved_back_by
         }
-        to_reverse = [step for step in steps if (step.entry, step.user) not in reversed_already]
-        results = []
-        for to_junk in (False, True):
-            targets = [
-                step.inverse.move.target(step) for step in to_reverse if step.inverse.move.to_junk == to_junk
-            ]
-            results += recall.move(undoing.store, undoing.config, targets, to_junk=to_junk)
-        recall.require_reached(results, undoing.viewer)
-        undoing.cautions += recall.describe_troubles(results, undoing.viewer)
+        moves: list[Step[Any]] = [step for step in steps if (step.entry, step.user) not in reversed_already]
+        MoveCopy.apply(undoing, [replace(step, inverse=step.inverse.move) for step in moves])
 
 
 def step_of_move(entry: Entry, user: str, *, to_junk: bool) -> Step[ReverseMove]:

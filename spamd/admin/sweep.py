@@ -19,7 +19,7 @@ from spamd.config import Config
 from spamd.config.users import candidates
 from spamd.config.values import DAY
 from spamd.evidence.signs import VIRUS
-from spamd.model.lessons import OPERATOR, LabelSource, Lesson
+from spamd.model.lessons import LabelSource, Lesson
 from spamd.model_state import ModelState
 from spamd.networks import is_in
 from spamd.pipeline import rescan
@@ -98,7 +98,7 @@ class Sweeper:
         return outcome.action == "deliver" and not is_refused and not entry.is_from_milter(outcome)
 
     def _untouched(self, store: Store, copies: Sequence[WatchedCopy]) -> list[WatchedCopy]:
-        """Return the copies that nobody is known to have dealt with, and close the others."""
+        """Return the copies that neither their user nor a recall has dealt with, and close the others."""
         identities = {copy.identity for copy in copies}
         touched = store.unread.handled(identities)
         touched |= {
@@ -106,17 +106,16 @@ class Sweeper:
             for own_move in store.own_moves.all_of("", identities)
             if not own_move.is_by_sorter
         }
-        marked = set()
-        for identity, lessons in _lessons_on(store, identities).items():
-            for lesson in lessons:
-                if lesson.owner == OPERATOR and lesson.authority.is_deliberate:
-                    marked.add(identity)
-                elif lesson.authority is not LabelSource.AUTOLEARN:
-                    touched.add((identity, lesson.owner))
+        touched |= {
+            (identity, lesson.owner)
+            for identity, lessons in _lessons_on(store, identities).items()
+            for lesson in lessons
+            if lesson.authority is not LabelSource.AUTOLEARN and not lesson.taught_by
+        }
         untouched, closed = [], []
         for copy in copies:
             names = candidates(copy.user, self._config.users)
-            if copy.identity in marked or any((copy.identity, name) in touched for name in names):
+            if any((copy.identity, name) in touched for name in names):
                 closed.append(copy)
             else:
                 untouched.append(copy)
@@ -167,7 +166,8 @@ class Sweeper:
             outline = replace(entry, outcomes=(), packed=None, reasons=None, stages=(), grounds=())
             for copy, [move, *others] in by_copy.items():
                 if move and all(others):
-                    yield Proposal(copy._replace(reason=move.reason), outline)
+                    proposed = copy._replace(reason=move.reason, is_by_users_rule=move.is_by_users_rule)
+                    yield Proposal(proposed, outline)
         store.unread.advance([copy for copy in copies.values() if copy not in judged], CopyStage.CLOSED)
 
     def _current_reports(self, store: Store) -> Reports:
@@ -191,7 +191,8 @@ class Sweeper:
         """Return the moves to make now. If the new ones are unusually many, ask the operator about them."""
         by_stage = defaultdict(list)
         for proposal in proposals:
-            by_stage[proposal.copy.stage].append(proposal)
+            stage = CopyStage.APPROVED if proposal.copy.is_by_users_rule else proposal.copy.stage
+            by_stage[stage].append(proposal)
         new, approved = by_stage[CopyStage.OPEN], by_stage[CopyStage.APPROVED]
         if not new:
             return approved
@@ -222,10 +223,12 @@ def moves_allowed(store: Store) -> int:
     """Return how many more copies may be moved without asking.
 
     All the moves of the last 24 hours count, so that many small sweeps meet the same limit as one large
-    one. The operator's yes starts the count anew.
+    one. The operator's yes starts the count anew. Moves by a rule for one user are outside the limit, or that
+    user could use it up for everybody.
     """
     now = time.time()
-    moves = store.unread.at(CopyStage.MOVED, CopyStage.MOVING, since=now - (1 + USUAL_DAYS) * DAY)
+    recent = store.unread.at(CopyStage.MOVED, CopyStage.MOVING, since=now - (1 + USUAL_DAYS) * DAY)
+    moves = [move for move in recent if not move.is_by_users_rule]
     by_days_ago = Counter(int((now - move.changed) // DAY) for move in moves)
     usual = median(by_days_ago[days] for days in range(1, 1 + USUAL_DAYS))
     counted_from = max([now - DAY, *(move.changed for move in moves if move.is_approved)])

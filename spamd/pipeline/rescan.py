@@ -20,9 +20,9 @@ from spamd.model_state import ModelState
 from spamd.pipeline import rule_facts
 from spamd.pipeline.scan import assess_each
 from spamd.policy.conditions import Traits
-from spamd.policy.decision import GTUBE, Facts, decide, thresholds_of
+from spamd.policy.decision import GTUBE, Decision, Facts, decide, thresholds_of
 from spamd.policy.rules import Recipient, RuleMatch, Sender, recipient_at
-from spamd.policy.second_look import Move, Place, Report, Reports, UnreadCopy, reconsider, telling_tokens
+from spamd.policy.second_look import Place, Report, Reports, UnreadCopy, reconsider, telling_tokens
 from spamd.sandbox.pool import BlockingPool
 from spamd.store.extracts import DAMAGED, unpack
 from spamd.store.journal import Entry, RecipientOutcome
@@ -38,8 +38,13 @@ class RescanRequest(NamedTuple):
     lessons: Sequence[Lesson]  # everybody's that stand on it
 
 
-# It gives a move or None for each of a request's outcomes.
-RescanPool = BlockingPool[RescanRequest, list[Move | None]]
+class MoveGrounds(NamedTuple):
+    reason: str  # as in Move
+    is_by_users_rule: bool  # a rule for this user alone applies, or had placed the copy and is gone
+
+
+# For each of a request's outcomes, it gives None if the copy stays.
+RescanPool = BlockingPool[RescanRequest, list[MoveGrounds | None]]
 
 
 class _StoredMessage(NamedTuple):
@@ -92,7 +97,7 @@ class _Rescanner:
     def __init__(self, config: Config, state: ModelState, reports: Reports) -> None:
         self._config, self._state, self._reports = config, state, reports
 
-    def rescan(self, jobs: Iterable[tuple[RescanRequest, Depth]]) -> list[list[Move | None]]:
+    def rescan(self, jobs: Iterable[tuple[RescanRequest, Depth]]) -> list[list[MoveGrounds | None]]:
         messages = [self._read(request) for request, _ in jobs]
         features = self._featurize(messages)
         recipients = [recipient for message in messages for recipient in message.recipients]
@@ -134,13 +139,13 @@ class _Rescanner:
             for message, assessment, place in zip(features, assessments, places, strict=True)
         ]
 
-    def _moves(self, message: _StoredMessage, scored: Sequence[_Scored]) -> list[Move | None]:
+    def _moves(self, message: _StoredMessage, scored: Sequence[_Scored]) -> list[MoveGrounds | None]:
         config, rules, (entry, lessons) = self._config, self._state.rules, message.request
         if message.extract is DAMAGED:
             return [None] * len(scored)
         matches = rules.find(message.sender, message.recipients, config.allow_senders, message.traits)
         facts = Facts(GTUBE in message.extract.text, may_refuse=False, has_virus=VIRUS in entry.signs)
-        moves: list[Move | None] = []
+        moves: list[MoveGrounds | None] = []
         for outcome, recipient, match, (features, assessment, telling) in zip(
             entry.outcomes, message.recipients, matches, scored, strict=True
         ):
@@ -148,11 +153,10 @@ class _Rescanner:
             if place is Place.HOLD and _has_holding_rule(match):
                 moves.append(None)
                 continue
-            own_facts, strictness = (
-                facts._replace(may_hold=place is Place.HOLD),
-                rules.strictness_of(recipient),
-            )
+            own_facts = facts._replace(may_hold=place is Place.HOLD)
+            strictness = rules.strictness_of(recipient)
             decision = decide(assessment, own_facts, config, recipient, match.applied, strictness)
+            decision = decision.with_rules(match)
             copy = UnreadCopy(
                 place,
                 recipient.users,
@@ -164,8 +168,16 @@ class _Rescanner:
                 None if outcome.verdict_of else outcome.reason,
             )
             thresholds = strictness.applied_to(thresholds_of(config, recipient))
-            moves.append(reconsider(copy, decision.with_rules(match), thresholds, self._reports))
+            move = reconsider(copy, decision, thresholds, self._reports)
+            moves.append(move and MoveGrounds(move.reason, _is_by_users_rule(decision, entry, outcome)))
         return moves
+
+
+def _is_by_users_rule(decision: Decision, entry: Entry, outcome: RecipientOutcome) -> bool:
+    if decision.verdict.reason:
+        return decision.rule is not None and decision.rule.scope == "user"
+    on_arrival = entry.grounds_of(outcome)
+    return on_arrival is not None and on_arrival.applied_scope == "user"
 
 
 def _has_holding_rule(match: RuleMatch) -> bool:

@@ -388,6 +388,7 @@ UNREAD = Table(
         "is_approved": INTEGER,
         "origin": TEXT,
         "sweep": INTEGER,
+        "is_by_users_rule": INTEGER,
     },
     key=("entry", "owner"),
     clustered=True,

@@ -43,6 +43,7 @@ class WatchedCopy(NamedTuple):
     is_approved: bool = False
     origin: str = ""  # its mailbox's UIDVALIDITY and its UIDs, from just before its move
     sweep: int = 0  # the number of the change that moved it
+    is_by_users_rule: bool = False  # a rule for this user alone calls for the move
 
 
 class UnreadCopies:
@@ -106,7 +107,8 @@ class UnreadCopies:
     def note_handled(self, owner: str, identities: Iterable[bytes]) -> None:
         """Remember that an account's user has read, marked or moved these messages, since that can be undone.
 
-        Call it in a transaction. The journal need not have them yet.
+        A recall that was told to skip them counts too. Call it in a transaction. The journal need not have
+        them yet.
         """
         rows = [(identity, sanitize(owner), time.time()) for identity in identities]
         self._database.insert(schema.HANDLED, rows, "DO NOTHING")
@@ -133,10 +135,15 @@ class UnreadCopies:
 
 
 def _row(copy: WatchedCopy) -> Row:
-    plain = {"place": str(copy.place), "stage": str(copy.stage), "is_approved": int(copy.is_approved)}
-    return tuple((copy._asdict() | plain | {"reason": sanitize(copy.reason)}).values())
+    texts = {"place": str(copy.place), "stage": str(copy.stage), "reason": sanitize(copy.reason)}
+    flags = {"is_approved": int(copy.is_approved), "is_by_users_rule": int(copy.is_by_users_rule)}
+    return tuple((copy._asdict() | texts | flags).values())
 
 
 def _copy(row: Row) -> WatchedCopy:
     stored = WatchedCopy(*row)
-    return stored._replace(stage=CopyStage(stored.stage), is_approved=bool(stored.is_approved))
+    return stored._replace(
+        stage=CopyStage(stored.stage),
+        is_approved=bool(stored.is_approved),
+        is_by_users_rule=bool(stored.is_by_users_rule),
+    )

@@ -119,6 +119,42 @@ def test_only_untouched_recent_mail_moves_and_the_rest_is_never_judged_again(off
     assert ann.address not in str(passing.contents(office.store)["unread"])
 
 
+def test_a_copy_that_a_recall_skips_stays(office):
+    ann, config = office.user(), office.site.config
+    entry = office.deliver(ann, "Offer")
+    recall.recall(office.store, config, entry.id, recall.plan(office.store, config, entry.id, [entry.id]))
+    office.start().sweep()
+    assert ann.subjects("INBOX") == ["Offer"]
+
+
+def test_a_users_own_rule_neither_waits_nor_uses_up_the_limit(office, monkeypatch):
+    monkeypatch.setattr(sweep, "_FLOOR", 1)
+    ann, bob, friend = office.user(), office.user(), "friend@example.net"
+    office.add_rule("block", sender=friend, user=ann.address)
+    for subject in "12":
+        office.deliver(ann, subject, sender=friend)
+    office.start().sweep()
+    office.deliver(bob, "Offer", age=0)
+    office.sweep()
+    assert (ann.subjects("Junk"), bob.subjects("Junk")) == (["1", "2"], ["Offer"])
+
+
+def test_undoing_a_put_back_moves_each_copy_its_own_way(office):
+    ann, bob, raw = office.user(), office.user(), mail.message("Hello.", "Offer", SENDER)
+    store, config = office.store, office.site.config
+    office.add_rule("allow", sender=SENDER, user=bob.address, without_proof=True)
+    entry = passing.entry(raw, [ann.address, bob.address], author_address=SENDER)
+    entry.outcomes[1] = entry.outcomes[1]._replace(verdict="spam")
+    passing.record(store, entry)
+    ann.put("INBOX", raw)
+    bob.put("Junk", raw)
+    office.start().sweep()
+    second_look.put_back(store, config, entry.id)
+    assert ann.subjects("INBOX") == bob.subjects("Junk") == ["Offer"]
+    changes.undo(changes.Undoing(store, config, None, "me"), store.audit.recorded[-1])
+    assert ann.subjects("Junk") == bob.subjects("INBOX") == ["Offer"]
+
+
 def test_mail_that_is_read_at_the_last_moment_stays(office):
     ann = office.user()
     entry = office.deliver(ann, "Offer")
