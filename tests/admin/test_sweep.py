@@ -11,6 +11,7 @@ from spamd.admin import changes, held, lessons, recall, rules, second_look, swee
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
 from spamd.errors import SpamdError
+from spamd.evidence import features
 from spamd.mailboxes.recall import RecallAccount, identity_pool
 from spamd.model_state import FixedModelState
 from spamd.store.held import HeldMail
@@ -34,6 +35,13 @@ _numbers = itertools.count()
 def dovecot():
     with ImapServer(MASTER) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def pool():
+    features.preload()  # or each sweep's sandbox would load it
+    with identity_pool() as pool:
+        yield pool
 
 
 class Office:
@@ -82,13 +90,12 @@ class Office:
 
 
 @pytest.fixture
-def office(request, site, dovecot):
+def office(request, site, dovecot, pool):
     if hasattr(request, "param"):
         site.configure(store=request.getfixturevalue(request.param).database())
-    with identity_pool() as pool:
-        office = Office(site, dovecot, pool)
-        yield office
-        office.store.close()
+    office = Office(site, dovecot, pool)
+    yield office
+    office.store.close()
 
 
 @pytest.mark.parametrize("office", ["postgresql"], indirect=True)
@@ -259,7 +266,7 @@ def test_small_sweeps_add_up_to_the_limit_and_the_answer_holds(office, monkeypat
 
     arrive("8", "9", "10")
     assert len(second_look.waiting(office.store)) == 3
-    site.run("rules", "--remove", "1")
+    rules.remove(office.store, 1)
     office.start().sweep()
     assert not second_look.waiting(office.store)
     assert len(ann.subjects("Junk")) == 5
@@ -304,7 +311,7 @@ def test_moves_are_undone_singly_and_as_a_sweep_and_never_made_again(office):
 
 def test_held_mail_waits_for_the_next_hop_and_what_a_virus_or_a_rule_holds_stays(office, hop):
     site, store = office.site, office.store
-    site.run("allow", "shop@kites.example", "--unauthenticated")
+    office.add_rule("allow", sender="shop@kites.example", without_proof=True)
     office.add_rule("block", sender="kites.example", subject="Ruled", action="hold")
 
     def hold(subject, **fields):
@@ -330,7 +337,8 @@ def test_held_mail_waits_for_the_next_hop_and_what_a_virus_or_a_rule_holds_stays
 
 @pytest.mark.parametrize("is_reply_stored", [False, True])
 def test_a_release_that_a_kill_interrupts_is_not_sent_again(office, hop, monkeypatch, is_reply_stored):
-    office.site.configure(deliver=hop.url).run("allow", "shop@kites.example", "--unauthenticated")
+    office.site.configure(deliver=hop.url)
+    office.add_rule("allow", sender="shop@kites.example", without_proof=True)
     entry = passing.hold(office.store, mail.message("Kites.", "Wanted", "shop@kites.example"))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(HeldMail, "drop_recipients" if is_reply_stored else "note_sent", lambda *_: sys.exit())

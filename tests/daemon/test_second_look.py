@@ -10,11 +10,13 @@ import pytest
 from playwright.sync_api import expect
 
 from spamd.admin.logins import Logins
+from spamd.store.journal import Search
+from spamd.store.ledger import Selection
 from spamd.store.store import open_store
 from spamd.store.unread import CopyStage, WatchedCopy
 from tests.support import mail
 from tests.support.console import Visitor, log_in, with_console
-from tests.support.imap import ImapServer, User, journal_of, lessons_of
+from tests.support.imap import ImapServer, User, lessons_of
 from tests.support.servers import PASSWORD
 from tests.support.site import Site
 from tests.support.waiting import program
@@ -57,7 +59,8 @@ def daemon(tmp_path_factory, trained_state, dovecot):
             ]
         },
     )
-    yield site.serve()
+    with open_store(site.config) as site.opened:  # kept open, since the tests poll it
+        yield site.serve()
     site.stop()
     assert "Traceback" not in site.log, site.log[-4000:]
 
@@ -73,21 +76,21 @@ def deliver(site, raw, address):
 
 def wait_until_seen(site, count):
     """Only the move of a message that the learner has seen is a correction."""
-    with open_store(site.config) as store:
-        site.wait(lambda: store._database.value("SELECT count(*) FROM whereabouts") >= count)
+    site.wait(lambda: site.opened._database.value("SELECT count(*) FROM whereabouts") >= count)
 
 
 def wait_for_sweep(site):
     """Until a sweep has ended that began after the model took up what the ledger holds now."""
     site.wait_for_learner()
     sweeps = site.metrics()["spamd_second_look_sweeps_total"]
-    with open_store(site.config) as store, store.transaction():
-        store.unread.answers.renew()  # so that one is due
+    with site.opened.transaction():
+        site.opened.unread.answers.renew()  # so that one is due
     site.wait(lambda: site.metrics()["spamd_second_look_sweeps_total"] > sweeps)
 
 
 def correctors(site):
-    return sorted((user.partition("@")[0], label) for user, label, kind in lessons_of(site))
+    lessons = [each for each in site.opened.ledger.history(Selection()) if each.owner]
+    return sorted((each.owner.partition("@")[0], "spam" if each.spam else "ham") for each in lessons)
 
 
 def phish(number):
@@ -108,8 +111,7 @@ def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
     wait_until_seen(daemon, len(addresses))
     users["dee"].client.select("INBOX")
     users["dee"].client.store("1", "+FLAGS", r"\Seen")
-    with open_store(daemon.config) as store:
-        daemon.wait(lambda: store._database.value("SELECT 1 FROM handled"))
+    daemon.wait(lambda: daemon.opened._database.value("SELECT 1 FROM handled"))
     users["dee"].client.store("1", "-FLAGS", r"\Seen")
 
     users["ann"].move("Your wallet", "INBOX", "Junk")
@@ -121,12 +123,12 @@ def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
     daemon.wait(lambda: daemon.metrics()["spamd_second_look_moves_total"] == 3)
     assert users["cy"].flags("Junk") == users["ivy"].flags("Junk") == [("Your wallet", set())]
     assert users["dee"].subjects("INBOX") == ["Your wallet"]
-    with open_store(daemon.config) as store:
-        daemon.wait(lambda: store._database.value("SELECT count(*) FROM filings WHERE seen = 1") == 3)
-        # A move is a copy and then a deletion. No person moves a message back between the two.
-        present = "SELECT count(*) FROM copies WHERE gone IS NULL"
-        daemon.wait(lambda: store._database.value(present) == len(addresses))
-        assert not store._database.value("SELECT 1 FROM copies WHERE waiting IS NOT NULL AND flags = ''")
+    store = daemon.opened
+    daemon.wait(lambda: store._database.value("SELECT count(*) FROM filings WHERE seen = 1") == 3)
+    # A move is a copy and then a deletion. No person moves a message back between the two.
+    present = "SELECT count(*) FROM copies WHERE gone IS NULL"
+    daemon.wait(lambda: store._database.value(present) == len(addresses))
+    assert not store._database.value("SELECT 1 FROM copies WHERE waiting IS NOT NULL AND flags = ''")
     assert correctors(daemon) == [("ann", "spam"), ("bob", "spam")]
 
     for name in ("cy", "ivy"):
@@ -136,14 +138,17 @@ def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
     logged = json.loads(daemon.output("log", "--to", BY_IMAP, "--json"))
     assert (logged["verdict"] != "spam", logged["moved_to"]) == (True, "junk")
     assert logged["second_look"].endswith("; then its recipient moved it back")
-    with open_store(daemon.config) as store:
-        assert sorted(mistake.was_spam for mistake in store.stats.mistakes(0)) == [False, False, True, True]
+    assert sorted(mistake.was_spam for mistake in daemon.opened.stats.mistakes(0)) == [
+        False,
+        False,
+        True,
+        True,
+    ]
 
 
 def test_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
     users, earlier = daemon.users, len(lessons_of(daemon))
-    with open_store(daemon.config) as store:
-        seen = store._database.value("SELECT count(*) FROM whereabouts")
+    seen = daemon.opened._database.value("SELECT count(*) FROM whereabouts")
     news = " ".join(f"kite{number} reel{number}" for number in range(8)).encode()
     rescuers = ["ann", "bob"]
     for issue, address in enumerate([*map(at_office, [*rescuers, "cy"]), BY_IMAP, HELD]):
@@ -155,26 +160,25 @@ def test_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
         daemon.wait(
             lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX")
         )
-    with open_store(daemon.config) as store:
-        daemon.wait(lambda: not store._database.value("SELECT 1 FROM filings WHERE seen = 0"))
-        assert store.held.count() == 0
+    daemon.wait(lambda: not daemon.opened._database.value("SELECT 1 FROM filings WHERE seen = 0"))
+    assert daemon.opened.held.count() == 0
     assert len(lessons_of(daemon)) == earlier + len(rescuers)
 
 
 def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, chromium):
     eve, count = daemon.users["eve"], 3
-    with open_store(daemon.config) as store:  # most of the day's limit is used up
-        now = time.time()
-        store.unread.add(
-            [WatchedCopy(f"{n}", "al", b"", now, "inbox", CopyStage.MOVED, now) for n in range(18)]
-        )
+    # most of the day's limit is used up
+    now = time.time()
+    daemon.opened.unread.add(
+        [WatchedCopy(f"{n}", "al", b"", now, "inbox", CopyStage.MOVED, now) for n in range(18)]
+    )
     for number in range(count):
         deliver(
             daemon,
             mail.message("Lunch is at noon.", f"<b>Menu</b> {number}", "cook@canteen.example"),
             "eve@example.org",
         )
-    daemon.wait(lambda: sum("Menu" in entry.subject for entry in journal_of(daemon)) == count)
+    daemon.wait(lambda: len(daemon.opened.journal.search(Search(subject="Menu"), 9).entries) == count)
 
     def menus(folder):
         return sum("Menu" in subject for subject in eve.subjects(folder))

@@ -150,14 +150,15 @@ def _logging_in(
     checks_name: bool = True,
 ) -> Iterator[ImapConnection]:
     with translating(_name(server)):
-        tls = ssl.create_default_context(cafile=ca_file)
-        tls.check_hostname = checks_name
-        is_encrypted = server.protocol == "imaps"
+        is_encrypted, tls = server.protocol == "imaps", None
+        if is_encrypted or not server.is_local:  # loading the system's certificates costs more than a login
+            tls = ssl.create_default_context(cafile=ca_file)
+            tls.check_hostname = checks_name
         client = PatchedClient(server.host, server.port, ssl=is_encrypted, ssl_context=tls, timeout=timeout)
         connection = ImapConnection(client, _name(server))
         try:
             _keep_alive(client.socket())
-            if not is_encrypted and not server.is_local:
+            if tls and not is_encrypted:
                 client.starttls(tls)
             yield connection
         except BaseException:
