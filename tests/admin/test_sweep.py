@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from spamd.admin import changes, held, lessons, recall, rules, second_look, sweep
+from spamd.admin import access, changes, held, lessons, recall, rules, second_look, sweep
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
 from spamd.errors import SpamdError
@@ -109,7 +109,7 @@ def test_only_untouched_recent_mail_moves_and_the_rest_is_never_judged_again(off
     office.deliver(ann, "Old", age=2 * DAY + 60)
     office.deliver(ann, "Own", verdict="own")
     office.deliver(ann, "Sent with a login", login="bob")
-    marked = office.deliver(ann, "Marked by the operator")
+    marked = office.deliver(ann, "Marked as good by the operator")
     lessons.teach_all(office.store, office.site.config, [marked], spam=False, by="me")
     office.deliver(ann, "Filed by her Sieve", folder="Junk", sender="friend@example.net")
     office.deliver(ann, "Honest", sender="friend@example.net")
@@ -120,10 +120,21 @@ def test_only_untouched_recent_mail_moves_and_the_rest_is_never_judged_again(off
     assert ann.flags("Junk") == [("Filed by her Sieve", set()), ("Unread", {b"$HasAttachment"})]
     assert ann.flags("INBOX") == before[:-1]
     assert office.outcome(moved).moved_to == "junk"
-    assert office.sweep().judged == 1
+    assert office.sweep().judged == 2  # the honest one, and the one whose mark the operator may change
 
     office.store.erase_users([ann.address], lessons.SOURCE, "+")
     assert ann.address not in str(passing.contents(office.store)["unread"])
+
+
+@pytest.mark.parametrize("viewer", [access.OPERATOR, access.Viewer.domain_admin(["example.org"])])
+def test_an_admins_mark_moves_the_marked_message_itself(trained, dovecot, pool, viewer):
+    office = Office(trained, dovecot, pool)
+    with office.store:
+        ann = office.user()
+        entry = office.deliver(ann, "Offer", sender="friend@example.net")
+        lessons.teach_all(office.store, trained.config, [entry], spam=True, by="me", viewer=viewer)
+        office.start().sweep()
+    assert ann.subjects("Junk") == ["Offer"]
 
 
 def test_a_copy_that_a_recall_skips_stays(office):
