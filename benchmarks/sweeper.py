@@ -106,4 +106,4 @@ class UnguardedSweeper(Sweeper):
         return self
 
     def reporters(self, copy, spam):
-        return {OPERATOR}, set()
+        return {OPERATOR: OPERATOR}, {}

@@ -182,9 +182,11 @@ def reconsider(copy: UnreadCopy, decision: Decision, thresholds: Thresholds, rep
         return None
     if not to_junk and decision.action is not Action.DELIVER:
         return None
-    own_lessons = [lesson for lesson in copy.lessons if lesson.owner in copy.users]
+    own_lessons = [lesson for lesson in copy.lessons if lesson.owner in copy.users and not lesson.taught_by]
     if any(lesson.authority != LabelSource.AUTOLEARN for lesson in own_lessons):
         return None  # its recipient has dealt with it
+    if _is_marked_by_admin(copy, spam=not to_junk):
+        return None  # that is a word on this very message, which a rule is not
     reason: str | None
     if verdict.reason:
         reason = overrides.cause(verdict.reason, is_by_sender=False)
@@ -195,6 +197,15 @@ def reconsider(copy: UnreadCopy, decision: Decision, thresholds: Thresholds, rep
     else:
         reason = _backing(copy, reports, spam=to_junk)
     return Move(Place.JUNK if to_junk else Place.INBOX, reason) if reason else None
+
+
+def _is_marked_by_admin(copy: UnreadCopy, *, spam: bool) -> bool:
+    """Return whether the operator, or the admin of its recipient's domain, has given it that label."""
+    return any(
+        lesson.owner == OPERATOR or (lesson.taught_by and lesson.owner in copy.users)
+        for lesson in copy.lessons
+        if lesson.authority.is_deliberate and lesson.spam == spam
+    )
 
 
 def _was_placed_by_rule(copy: UnreadCopy) -> bool:
