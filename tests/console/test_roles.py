@@ -311,6 +311,7 @@ def test_a_route_is_closed_to_the_roles_that_it_does_not_name(site, things, who)
             is_sent_home = (who, rule.endpoint) == ("user", "overview.page")
             if who == "anonymous":
                 assert status == (401 if is_api else 303), url
+                assert is_api or text.startswith("/login"), url
             else:
                 assert status == (303 if is_sent_home else 403), url
             assert_nothing_leaks(who, without(things.of["alpha"], url, text), url)

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import os
 
+import pytest
 import zstandard
 
 from corpora import synthetic
@@ -13,7 +14,7 @@ from spamd.mail.message import parse
 from spamd.mailboxes.formats import maildir
 from spamd.mailboxes.formats.filesystem import read_message
 from spamd.model.lessons import LabelSource
-from spamd.store.folders import OwnMove
+from spamd.store.folders import SECOND_LOOK, OwnMove
 from spamd.store.store import open_store
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
@@ -44,14 +45,17 @@ def test_bootstrap_and_grace(account, polls):
     assert (polls(), polls(3 * DAY)) == ((2, 2), (3, 2))
 
 
-def test_the_grace_period_starts_anew_when_spamd_moves_old_mail_to_junk(account, polls):
+@pytest.mark.parametrize(("cause", "learned"), [("recall A1", ["autolearn"]), (SECOND_LOOK, [])])
+def test_old_mail_that_spamd_junks_gets_a_new_grace_period_or_is_never_learned(
+    account, polls, cause, learned
+):
     message = put(account, "m:2,", raw := judged(b"ham", SPAM))
     assert polls() == polls(1.5 * DAY) == (0, 0)
     with open_store(polls.site.config) as store:
-        store.own_moves.add([OwnMove(identity(parse(raw)), "ann@example.org", "A1", "second look")])
+        store.own_moves.add([OwnMove(identity(parse(raw)), "ann@example.org", "A1", cause)])
     move(message, account / ".Junk")
     assert polls() == polls(0.9 * DAY) == (0, 0)
-    assert (polls(0.2 * DAY), polls.kinds) == ((0, 1), ["autolearn"])
+    assert (polls(0.2 * DAY), polls.kinds) == ((0, len(learned)), learned)
 
 
 def test_moves(account, polls):
