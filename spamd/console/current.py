@@ -21,6 +21,8 @@ from spamd.store.store import Store, open_store
 Level = Literal["done", "caution", "problem"]
 
 _RELOAD_SECONDS = 5
+# A client may post forms and never fetch a page. An error may quote what it posted.
+_MAX_NOTICES, _MAX_NOTICE_CHARS = 50, 2000
 
 
 class Daemon(NamedTuple):
@@ -49,6 +51,12 @@ class LoginSession:
     expires: float
     is_mail_login: bool = False
     notices: list[Notice] = field(default_factory=list)
+
+    def add_notice(self, notice: Notice) -> None:
+        if len(notice.text) > _MAX_NOTICE_CHARS:
+            notice = notice._replace(text=f"{notice.text[:_MAX_NOTICE_CHARS]}…")
+        self.notices.append(notice)
+        del self.notices[:-_MAX_NOTICES]
 
     def take_notices(self) -> list[Notice]:
         taken, self.notices = self.notices, []
@@ -116,14 +124,14 @@ def reload_thresholds() -> None:
 
 def notify(text: str, level: Level = "done") -> None:
     """Show a notice on the next page."""
-    g.login.notices.append(Notice(text, level))
+    g.login.add_notice(Notice(text, level))
 
 
 def notify_changed(text: str, level: Level = "done") -> None:
     """Show a notice of the change that this request has made, with an Undo button if it can be undone."""
     audit = store().audit
     undoable = [seq for seq in audit.recorded[-1:] if audit.outline(seq, 0).can_be_undone]
-    g.login.notices.append(Notice(text, level, *undoable))
+    g.login.add_notice(Notice(text, level, *undoable))
 
 
 def redirect_back() -> Response:

@@ -245,6 +245,21 @@ def test_a_guess_counts_though_the_server_hangs_up_on_it(daemon, proxy):
     assert [guesser.log_in("wrong", "gus@example.org").status for _ in range(6)] == [503] * 5 + [429]
 
 
+def test_a_session_keeps_only_its_latest_notices_and_cuts_long_ones(daemon):
+    admin = visitor(daemon)
+    admin.log_in()
+    csrf = admin.get("/rules").value_of("csrf")
+    for number in range(52):
+        body = f"csrf={csrf}&back=/rules&id=GONE{number}X{'Y' * 5000}"
+        assert (
+            admin.ask("POST", "/release", body, Content_Type="application/x-www-form-urlencoded").status
+            == 303
+        )
+    page = admin.get("/rules").text
+    assert re.findall(r"GONE(\d+)X", page) == [str(number) for number in range(2, 52)]
+    assert "Y" * 2000 not in page
+
+
 def test_sessions_are_bounded_and_users_do_not_crowd_out_an_admin(monkeypatch):
     for name, value in {
         "session": {},
