@@ -24,7 +24,6 @@ from spamd.config.values import (
     FilePath,
     FolderName,
     LowerCase,
-    Period,
     Probability,
     Retention,
     Seconds,
@@ -271,7 +270,7 @@ class DigestSettings(Section, frozen=True):
             default="required",
         ),
     ] = field(name="from")
-    every: Annotated[Period, about("The least time between two digests to one user")] = DAY
+    every: Annotated[Retention, about("The least time between two digests to one user")] = DAY
 
 
 class Full(Section, frozen=True):

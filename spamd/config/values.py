@@ -65,7 +65,7 @@ class Scale(enum.Enum):
 
     WAIT = enum.auto()  # never months, so 5M is minutes
     ANY = enum.auto()
-    RETENTION = enum.auto()  # days or months, and what is older is deleted
+    RETENTION = enum.auto()  # days or months, where seconds by mistake would delete or send much mail
 
 
 def about(meaning: str, *, default: str | None = None, restart: bool = False) -> Meta:
@@ -86,7 +86,6 @@ Count = Annotated[int, Meta(gt=0)]
 Probability = Annotated[float, Meta(gt=0, lt=1), written_as(Notation.PROBABILITY)]
 Seconds = Annotated[float, Meta(gt=0, le=1e10), written_as(Notation.DURATION, Scale.WAIT)]
 Retention = Annotated[float, Meta(gt=0, le=1e10), written_as(Notation.DURATION, Scale.RETENTION)]
-Period = Annotated[float, Meta(gt=0, le=1e10), written_as(Notation.DURATION)]
 SecondsOrZero = Annotated[float, Meta(ge=0, le=1e10), written_as(Notation.DURATION)]
 Bytes = Annotated[int, Meta(gt=0), written_as(Notation.SIZE)]
 FilePath = Annotated[Text, written_as(Notation.PATH)]

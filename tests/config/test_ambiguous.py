@@ -18,6 +18,7 @@ from tests.config.test_loading import read
     [
         ("journal: {keep: 3M}", "journal.keep: '3M' could mean 3 minutes or 3 months; write 3min or 3mo"),
         ("held: {keep: 1 m}", "1 minute or 1 month; write 1 min or 1 mo"),
+        ("digest: {from: a@example.org, every: 7}", "7 seconds or 7 days"),
         ("learn: {max_age: 36m}", "36 minutes or 36 months"),
         ("learn: {max_age: 1y 6m}", "write 1y 6min or 1y 6mo"),
         ("learn: {grace: 1M}", "1 minute or 1 month"),
