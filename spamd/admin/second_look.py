@@ -4,7 +4,7 @@ sweep.py is the second look itself. An answer only changes the store: the daemon
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from spamd.admin.recall import MoveCopy, RecallResult, Target
 from spamd.config import Config
 from spamd.errors import SpamdError
 from spamd.policy.second_look import Place
-from spamd.store.journal import Entry, RecipientOutcome
+from spamd.store.journal import MICROSECONDS, Entry, RecipientOutcome
 from spamd.store.store import Store
 from spamd.store.unread import CopyStage, WatchedCopy
 from spamd.text import iso_time, pluralize
@@ -40,14 +40,14 @@ class ListedCopy(NamedTuple):
 
 def waiting(store: Store, limit: int | None = None) -> list[ListedCopy]:
     """Return the copies that the operator is asked about, newest first."""
-    return _listed(store, store.unread.at(CopyStage.ASKED)[:limit])
+    return with_entries(store, store.unread.at(CopyStage.ASKED)[:limit])
 
 
 def latest_moves(store: Store, limit: int) -> list[ListedCopy]:
-    return _listed(store, store.unread.latest_moves(limit))
+    return with_entries(store, store.unread.latest_moves(limit))
 
 
-def _listed(store: Store, copies: Sequence[WatchedCopy]) -> list[ListedCopy]:
+def with_entries(store: Store, copies: Sequence[WatchedCopy]) -> list[ListedCopy]:
     outcomes = {
         (entry.id, outcome.user): (entry, outcome)
         for entry in store.journal.with_ids({copy.entry for copy in copies})
@@ -56,20 +56,29 @@ def _listed(store: Store, copies: Sequence[WatchedCopy]) -> list[ListedCopy]:
     return [ListedCopy(copy, *found) for copy in copies if (found := outcomes.get((copy.entry, copy.user)))]
 
 
-def answer(store: Store, *, approve: bool, by: str, asked_until: float = math.inf) -> int:
-    """Say yes or no to the moves that wait, except those asked about later. Return their number."""
+def list_stamp(asked: Iterable[WatchedCopy]) -> int:
+    """Return the `listed_at` that keeps an answer from covering copies asked about later than these."""
+    return math.ceil(max((copy.changed for copy in asked), default=0) * MICROSECONDS) + 1
+
+
+def answer(store: Store, *, approve: bool, by: str, listed_at: int | None = None) -> list[WatchedCopy]:
+    """Say yes or no to the moves that wait, except those asked about after `listed_at`. Return them."""
+    asked_until = math.inf if listed_at is None else listed_at / MICROSECONDS
     stage, action = (CopyStage.APPROVED, "approve") if approve else (CopyStage.DECLINED, "decline")
     with store.transaction():
-        asked = [copy for copy in store.unread.at(CopyStage.ASKED) if copy.changed <= asked_until]
-        if not asked:
+        all_asked = store.unread.at(CopyStage.ASKED)
+        if not all_asked:
             raise SpamdError("no moves wait for an answer")
+        asked = [copy for copy in all_asked if copy.changed <= asked_until]
+        if not asked:
+            raise SpamdError("the moves that wait are newer than that list; look at them first")
         store.unread.advance(asked, stage)
         store.unread.answers.renew()
         steps = [
             Step(f"question {copy.entry} {copy.user}", AskAgain(copy.entry), copy.user) for copy in asked
         ]
         changes.record(store, by, action, f"{stage} {pluralize(len(asked), 'move')} of a second look", steps)
-    return len(asked)
+    return asked
 
 
 class AskAgain(Inverse):

@@ -1,6 +1,5 @@
 """The page of the second look: the moves that wait for an answer, and those that were made."""
 
-import math
 from itertools import groupby
 
 from flask import Blueprint, render_template
@@ -12,7 +11,6 @@ from spamd.console import current, params
 from spamd.console.current import notify_changed, redirect_back
 from spamd.console.recall import report
 from spamd.errors import SpamdError
-from spamd.store.journal import MICROSECONDS
 from spamd.store.unread import CopyStage
 from spamd.text import pluralize
 
@@ -39,7 +37,7 @@ def page() -> str:
         is_on=current.config().recall.automatic,
         asked=asked,
         waiting=waiting,
-        listed_at=math.ceil(max((copy.changed for copy in asked), default=0) * MICROSECONDS) + 1,
+        listed_at=second_look.list_stamp(asked),
         approved=store.unread.count(CopyStage.APPROVED),
         sweeps=sweeps,
         most=_MAX_MOVES if len(moves) > _MAX_MOVES else None,
@@ -53,9 +51,7 @@ def answer() -> ResponseReturnValue:
     if choice is None or listed_at is None:
         raise SpamdError("say yes or no to the list on the page")
     is_yes = choice == "approve"
-    count = second_look.answer(
-        current.store(), approve=is_yes, by=current.actor(), asked_until=listed_at / MICROSECONDS
-    )
+    count = len(second_look.answer(current.store(), approve=is_yes, by=current.actor(), listed_at=listed_at))
     if is_yes:
         notify_changed(f"Approved {pluralize(count, 'move')}. What is still unread is moved shortly.")
     else:

@@ -266,8 +266,13 @@ def test_small_sweeps_add_up_to_the_limit_and_the_answer_holds(office, monkeypat
     assert len(re.findall(rb"(?m)^waits .* inbox to junk +it comes under block rule 1", listed.stdout)) == 2
     assert b"2 moves wait for your answer" in listed.stderr
 
-    assert "declined 2 moves" in site.output("second-look", "--decline")
     arrive("5", "6")
+    as_listed = "second-look", "--listed-at", re.search(rb"--listed-at (\d+)", listed.stderr)[1].decode()
+    declined = site.run(*as_listed, "--decline")
+    assert sorted(re.findall(rb" (\d) +inbox to junk", declined.stdout)) == [b"3", b"4"]
+    assert b"declined 2 moves" in declined.stdout
+    assert b"2 newer moves wait" in declined.stderr
+    assert "newer than that list" in site.error(*as_listed, "--approve")
     assert sorted(each.entry.subject for each in second_look.waiting(office.store)) == ["5", "6"]
     assert "approved 2 moves" in site.output("second-look", "--approve")
     assert "no moves wait" in site.error("second-look", "--approve")
