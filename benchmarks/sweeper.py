@@ -1,6 +1,7 @@
 """The daemon's second look, on a model in memory. When it would ask the operator, nobody answers."""
 
 from collections import Counter
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from benchmarks.featurized import CONFIG
 from spamd.admin.sweep import USUAL_DAYS, daily_limit
 from spamd.config.values import DAY
 from spamd.evaluation.memory_model import Arrival
-from spamd.model.lessons import OPERATOR
+from spamd.model.lessons import user_key
+from spamd.model.scoring import log_odds_without
 from spamd.policy import second_look
 from spamd.policy.decision import Decision
 from spamd.policy.second_look import REPORTS_WITHIN, Place, Report, Reports, UnreadCopy
@@ -87,11 +89,12 @@ class Sweeper:
     def _copy(self, delivery):
         identity, arrival, decision, arrived = delivery
         place = Place.JUNK if decision.verdict.is_spam else Place.INBOX
+        tables = self._model.trainer.tables
         return UnreadCopy(
             place=place,
             users=[arrival.user],
             features=arrival.features,
-            telling=second_look.telling_tokens(self._model.trainer.tables, arrival.features, place),
+            score_without=partial(log_odds_without, tables, arrival.features, user_key(arrival.user)),
             lessons=self._model.lessons(identity),
             arrived=arrived,
             arrival_probability=decision.model_probability,
@@ -105,5 +108,5 @@ class UnguardedSweeper(Sweeper):
     def _current_reports(self, now):
         return self
 
-    def reporters(self, copy, spam):
-        return {OPERATOR: OPERATOR}, {}
+    def backing(self, copy, thresholds, *, spam):
+        return "its score has changed"

@@ -5,7 +5,7 @@ reduced to two dozen meta-features, such as each field's mean log-ratio, and cal
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +71,15 @@ class Evidence(NamedTuple):
     divisors: Floats  # by which those were divided
 
 
+class LeftOut(NamedTuple):
+    """Lessons of one label, without which one message is to be scored."""
+
+    spam: bool
+    counts: Floats  # for each of the message's keys, how many of the lessons have it
+    teachers: Collection[int]
+    of_sender: int  # how many of them are on mail from its sender
+
+
 def _marked(*fields: Field) -> Floats:
     return np.array([field in fields for field in Field], np.float64)
 
@@ -107,8 +116,13 @@ def _pooling() -> Floats:
 _POOLING = _pooling()
 
 
-def gather(tables: Tables, messages: Sequence[Features], user: int = EVERYONE) -> Evidence:
-    """Look up the messages' tokens. A user also sees the spam counts that only they have given."""
+def gather(
+    tables: Tables, messages: Sequence[Features], user: int = EVERYONE, left_out: LeftOut | None = None
+) -> Evidence:
+    """Look up the messages' tokens. A user also sees the spam counts that only they have given.
+
+    `left_out` is for a single message.
+    """
     bounds = np.array([message.bounds for message in messages])
     sizes = bounds[:, 1:] - bounds[:, :-1]
     keys = np.concatenate([*(message.keys for message in messages), _SPARE_KEYS])
@@ -119,6 +133,9 @@ def gather(tables: Tables, messages: Sequence[Features], user: int = EVERYONE) -
     if user != EVERYONE:
         rows[:, SPAM] += admission.own_counts(tables, user, where)
         spam += admission.own_class_size(tables, user)
+    if left_out:
+        [message] = messages
+        _leave_out(tables, message, user, left_out, where, rows)
     ratios = _log_ratios(rows, ham, spam)
 
     terms = _terms(rows[: len(keys)], ratios[: len(keys)])
@@ -186,16 +203,31 @@ def error(log_odds: float, spam: bool, trust: float) -> float:
     return wrong if abs(wrong) > parameters.MIN_ERROR else 0.0
 
 
-def never_met(tables: Tables, message: Features, *, in_spam: bool) -> Keys:
-    """Return the message's tokens that were not learned in that class. One doubted lesson does not count."""
-    found: Keys = message.keys[tables.rows[slots(tables, message.keys), int(in_spam)] < 0.5]
-    return found
-
-
 def slots(tables: Tables, keys: Keys) -> NDArray[np.intp]:
     found = keys.astype(np.intp)
     found &= tables.slots - 1
     return found
+
+
+def _leave_out(
+    tables: Tables, message: Features, user: int, left_out: LeftOut, where: NDArray[np.intp], rows: Rows
+) -> None:
+    """Take the lessons out of `rows`, which were copied from the slots `where`.
+
+    It errs towards taking out too much: a doubted lesson goes as a whole one, and the class keeps its size.
+    """
+    own_slots, column = slots(tables, message.keys), int(left_out.spam)
+    order = own_slots.argsort()
+    key_of_row = order.take(own_slots.searchsorted(where, sorter=order), mode="clip")
+    counts = np.where(own_slots[key_of_row] == where, left_out.counts[key_of_row], 0)
+    if left_out.spam:
+        for teacher in set(left_out.teachers) - {user, EVERYONE}:
+            counts -= admission.own_counts(tables, teacher, where)  # these are not in the rows
+    taken = counts.clip(0, rows[:, column])
+    # A weight cannot be taken back. One that leans to the label is shared alike among the token's lessons.
+    shrinks = (taken > 0) & ((rows[:, WEIGHT] > 0) == left_out.spam)
+    rows[shrinks, WEIGHT] *= 1 - taken[shrinks] / rows[shrinks, column]
+    rows[:, column] -= taken
 
 
 def _log_ratios(rows: Rows, ham: float, spam: float) -> Rows:

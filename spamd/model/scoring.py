@@ -146,8 +146,17 @@ def label_scores(tables: Tables, messages: Sequence[Features], rows: Floats) -> 
     return found
 
 
-def _scores(tables: Tables, messages: Sequence[Features], rows: Floats, user: int) -> list[_Score]:
-    """`rows` are the messages' meta-features."""
+def log_odds_without(tables: Tables, message: Features, user: int, left_out: bayes.LeftOut) -> float:
+    """Return the calibrated model's log-odds without those lessons' counts. Calibration stays as it is."""
+    rows = bayes.gather(tables, [message], user, left_out).meta_features
+    [score] = _scores(tables, [message], rows, user, left_out.of_sender if left_out.spam else 0)
+    return score.log_odds
+
+
+def _scores(
+    tables: Tables, messages: Sequence[Features], rows: Floats, user: int, spam_left_out: int = 0
+) -> list[_Score]:
+    """`rows` are the messages' meta-features. `spam_left_out` is taken off the site's record of a sender."""
     weight_of_priors, found = tables.calibration.item(PLAIN, bayes.SIGN_PRIORS), []
     for message, row, (plain, padded) in zip(
         messages, rows, (rows @ tables.calibration.T).tolist(), strict=True
@@ -158,7 +167,7 @@ def _scores(tables: Tables, messages: Sequence[Features], rows: Floats, user: in
         learned = without_spam_only_script(tables, message, row, with_padding)
         confidence = maturity(tables, learned > by_signs) * familiarity(tables, row)
         uncapped = moderated(learned, by_signs, confidence)
-        log_odds = min(uncapped, max(by_signs, senders.ceiling(tables, user, message)))
+        log_odds = min(uncapped, max(by_signs, senders.ceiling(tables, user, message, spam_left_out)))
 
         added_by_signs = max(0.0, weight_of_priors * (by_signs - signs.BASELINE) + shifts)
         without_signs = moderated(learned - added_by_signs, min(by_signs, signs.BASELINE), confidence)

@@ -49,11 +49,14 @@ def vouching_key(message: Features) -> SenderKey | None:
     return _key(message) if message.sender and _FORGED not in message.signs else None
 
 
-def ceiling(tables: Tables, user: int, message: Features) -> float:
+def ceiling(tables: Tables, user: int, message: Features, spam_left_out: int = 0) -> float:
     """Return the highest log-odds that learned evidence may give it. Infinite without a good record."""
     found = math.inf
-    if message.proven and (site := record_of(tables, EVERYONE, message)).ham > site.spam:
-        found = site.log_odds + parameters.SENDER_CEILING
+    if message.proven:
+        ham, spam = record_of(tables, EVERYONE, message)
+        site = SenderRecord(ham, max(0, spam - spam_left_out))
+        if site.ham > site.spam:
+            found = site.log_odds + parameters.SENDER_CEILING
     if user != EVERYONE and (own := record_of(tables, user, message)).is_read:
         found = min(found, own.log_odds + parameters.OWN_CEILING)
     return found

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from spamd.config import Config
 from spamd.evidence.features import Features, featurize
 from spamd.evidence.signs import VIRUS
-from spamd.evidence.tokens import Keys
 from spamd.mail.extract import Depth, Extract
+from spamd.model.bayes import LeftOut
 from spamd.model.lessons import Lesson
-from spamd.model.scoring import Assessment, Scorer
+from spamd.model.scoring import Assessment, Scorer, log_odds_without
 from spamd.model.tables import Tables
 from spamd.model_state import ModelState
 from spamd.pipeline import rule_facts
@@ -22,7 +22,7 @@ from spamd.pipeline.scan import assess_each
 from spamd.policy.conditions import Traits
 from spamd.policy.decision import GTUBE, Decision, Facts, decide, thresholds_of
 from spamd.policy.rules import Recipient, RuleMatch, Sender, recipient_at
-from spamd.policy.second_look import Place, Report, Reports, UnreadCopy, reconsider, telling_tokens
+from spamd.policy.second_look import Place, Report, Reports, UnreadCopy, reconsider
 from spamd.sandbox.pool import BlockingPool
 from spamd.store.extracts import DAMAGED, unpack
 from spamd.store.journal import Entry, RecipientOutcome
@@ -58,7 +58,7 @@ class _StoredMessage(NamedTuple):
 class _Scored(NamedTuple):
     features: Features
     assessment: Assessment
-    telling: Keys
+    user: int
 
 
 def place_of(outcome: RecipientOutcome) -> Place:
@@ -101,8 +101,7 @@ class _Rescanner:
         messages = [self._read(request) for request, _ in jobs]
         features = self._featurize(messages)
         recipients = [recipient for message in messages for recipient in message.recipients]
-        places = [place_of(outcome) for message in messages for outcome in message.request.entry.outcomes]
-        scored = iter(self._state.read(partial(self._score, features, recipients, places)))
+        scored = iter(self._state.read(partial(self._score, features, recipients)))
         return [self._moves(message, list(islice(scored, len(message.recipients)))) for message in messages]
 
     def _read(self, request: RescanRequest) -> _StoredMessage:
@@ -127,17 +126,16 @@ class _Rescanner:
         self,
         features: Sequence[Features],
         recipients: Sequence[Recipient],
-        places: Sequence[Place],
         tables: Tables,
     ) -> list[_Scored]:
         model = self._config.model
         scorer = Scorer(tables, kind=model.kind, alpha=model.alpha, tfidf=model.tfidf)
         users = [scorer.user(recipient.users) for recipient in recipients]
         assessments = assess_each(scorer, list(zip(features, users, strict=True)), broken_down=False)
-        return [
-            _Scored(message, assessment, telling_tokens(tables, message, place))
-            for message, assessment, place in zip(features, assessments, places, strict=True)
-        ]
+        return list(map(_Scored, features, assessments, users))
+
+    def _score_without(self, features: Features, user: int, left_out: LeftOut) -> float:
+        return self._state.read(lambda tables: log_odds_without(tables, features, user, left_out))
 
     def _moves(self, message: _StoredMessage, scored: Sequence[_Scored]) -> list[MoveGrounds | None]:
         config, rules, (entry, lessons) = self._config, self._state.rules, message.request
@@ -146,7 +144,7 @@ class _Rescanner:
         matches = rules.find(message.sender, message.recipients, config.allow_senders, message.traits)
         facts = Facts(GTUBE in message.extract.text, may_refuse=False, has_virus=VIRUS in entry.signs)
         moves: list[MoveGrounds | None] = []
-        for outcome, recipient, match, (features, assessment, telling) in zip(
+        for outcome, recipient, match, (features, assessment, user) in zip(
             entry.outcomes, message.recipients, matches, scored, strict=True
         ):
             place = place_of(outcome)
@@ -161,7 +159,7 @@ class _Rescanner:
                 place,
                 recipient.users,
                 features,
-                telling,
+                partial(self._score_without, features, user),
                 lessons,
                 entry.time,
                 outcome.model_probability,

@@ -4,7 +4,7 @@ One user's lessons do move the shared model, so a new score alone moves nothing.
 something else calls for:
 
 - an override, which is always the operator's or the recipient's own;
-- reports on similar mail: the recipient's, the operator's, or those of two people, however many each made;
+- lessons since its arrival, if the score stays clear when those of any one other user are left out;
 - out of Junk or hold, mail from the same sender that the recipient has read and kept. That is nobody's
   word, so it never seconds another user's report.
 
@@ -19,7 +19,7 @@ The caller sees to the rest: that the copy is unread, untouched and recent, and 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -27,25 +27,28 @@ import numpy as np
 
 from spamd.config.settings import Thresholds
 from spamd.config.values import DAY
-from spamd.evidence import minhash
 from spamd.evidence.features import Features
 from spamd.evidence.tokens import Keys
-from spamd.model import bayes, senders
+from spamd.model import senders
 from spamd.model.admission import shared_lesson
-from spamd.model.lessons import OPERATOR, LabelSource, Lesson, TaughtMessage
+from spamd.model.bayes import LeftOut
+from spamd.model.lessons import OPERATOR, LabelSource, Lesson, TaughtMessage, user_key
 from spamd.model.odds import logit, sigmoid
 from spamd.model.senders import SenderKey
-from spamd.model.tables import Tables
 from spamd.policy import overrides
 from spamd.policy.decision import Action, Decision
 
 REPORTS_WITHIN = 2 * DAY
 _REPORTS_OF_EACH = 500  # owner and kind of lesson, so that nobody can crowd out the others
+_FILED_SPAM = 2000  # of the whole site: spam that was left in Junk is plentiful, and its keys take memory
+_LEAST_PROBABILITY = 1e-15  # the journal's may have been rounded to 0 or 1
 
 # `python -m benchmarks.site_second_look` shows what another value does.
 _MARGIN = 0.3  # past the spam threshold, in log-odds: taking good mail out of an inbox is the worse mistake
-_NEAR_COPY = 0.5  # in MinHash similarity
-_SHARED_TOKENS = 5  # of a copy's telling tokens, that make a reported message similar to it
+_ESTIMATE_MARGIN = 0.4  # on top of that, for a score without one user's lessons, which is only an estimate
+_SUPPORT = (
+    0.3  # what the lessons that remain must add to the log-odds, or the change says nothing of this mail
+)
 
 
 class Place(StrEnum):
@@ -60,7 +63,7 @@ class UnreadCopy(NamedTuple):
     place: Place
     users: Collection[str]  # the names under which its recipient teaches: `Recipient.users`
     features: Features
-    telling: Keys  # from `telling_tokens`, on the tables that scored it
+    score_without: Callable[[LeftOut], float]  # `scoring.log_odds_without`, for its recipient
     lessons: Sequence[Lesson]  # everybody's that stand on this message: `TaughtMessage.lessons`
     arrived: float  # this and the next two are from the journal
     arrival_probability: float | None  # `RecipientOutcome.model_probability`
@@ -73,25 +76,26 @@ class Move(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What a second look keeps of a lesson. If it is not deliberate, the message was read and kept."""
+    """What a second look keeps of a lesson. If it is not deliberate, the message was left in place."""
 
+    message: Hashable
     owner: str
     spam: bool
     is_deliberate: bool
     time: float
     sender: SenderKey | None
-    minhash: bytes
-    keys: Keys
+    keys: Keys  # none of good mail that was only kept
     voter: str  # as in Lesson
 
     @classmethod
     def of(cls, lesson: "StoredLesson", features: Features) -> "Report":
         is_deliberate = LabelSource(lesson.authority).is_deliberate
-        [sketch] = minhash.minhashes_of([features]) if is_deliberate else [minhash.BLANK]
-        keys = features.keys if is_deliberate else np.zeros(0, np.uint32)
+        keys = features.keys if is_deliberate or lesson.spam else np.zeros(0, np.uint32)
         sender = senders.vouching_key(features)
         voter = lesson.taught_by or lesson.owner
-        return cls(lesson.owner, bool(lesson.spam), is_deliberate, lesson.time, sender, sketch, keys, voter)
+        return cls(
+            lesson.message, lesson.owner, bool(lesson.spam), is_deliberate, lesson.time, sender, keys, voter
+        )
 
 
 class StoredLesson(Protocol):
@@ -116,7 +120,8 @@ _Stored = TypeVar("_Stored", bound=StoredLesson)
 
 def latest_reports(latest_first: Iterable[_Stored]) -> list[_Stored]:
     """Return those of the ledger's standing lessons that are to become reports."""
-    taken: Counter[tuple[str, bool]] = Counter()
+    taken: Counter[tuple[str, bool, bool]] = Counter()
+    filed_spam = 0
     relabelled: set[tuple[str, Hashable]] = set()
     found = []
     for lesson in latest_first:
@@ -124,9 +129,11 @@ def latest_reports(latest_first: Iterable[_Stored]) -> list[_Stored]:
             continue
         relabelled.add((lesson.owner, lesson.message))
         is_deliberate = LabelSource(lesson.authority).is_deliberate
-        kind = lesson.owner, is_deliberate
-        if (is_deliberate or not lesson.spam) and taken[kind] < _REPORTS_OF_EACH:
+        is_filed_spam = bool(lesson.spam) and not is_deliberate
+        kind = lesson.owner, is_deliberate, is_filed_spam
+        if taken[kind] < _REPORTS_OF_EACH and not (is_filed_spam and filed_spam >= _FILED_SPAM):
             taken[kind] += 1
+            filed_spam += is_filed_spam
             found.append(lesson)
     return found
 
@@ -135,44 +142,26 @@ class Reports:
     """What people have lately said of mail, and whose mail they have kept."""
 
     def __init__(self, reports: Iterable[Report]) -> None:
-        self._by_label: dict[bool, list[Report]] = {False: [], True: []}
+        self._all = list(reports)
         self._kept: dict[SenderKey, list[Report]] = defaultdict(list)
-        for report in reports:
-            if report.is_deliberate:
-                self._by_label[report.spam].append(report)
-            elif report.sender:
+        for report in self._all:
+            if report.sender and not report.is_deliberate and not report.spam:
                 self._kept[report.sender].append(report)
 
-    def reporters(self, copy: UnreadCopy, spam: bool) -> tuple[dict[str, str], dict[str, str]]:
-        """Return who gave similar mail that label since the copy arrived, and before: voters by owner.
+    def backing(self, copy: UnreadCopy, thresholds: Thresholds, *, spam: bool) -> str | None:
+        """Return what speaks for the new label besides the score, or None if it hangs on one other user."""
+        since_arrival = [report for report in self._all if report.time >= copy.arrived]
+        if reason := _Influence(copy, since_arrival, spam).backing(thresholds):
+            return reason
+        if not spam and self._is_sender_kept(copy):
+            return "its recipient reads and keeps this sender's mail"
+        return None
 
-        An earlier report went into the verdict on arrival, so it counts only if it is of a near copy.
-        """
-        reports, sender = self._by_label[spam], senders.vouching_key(copy.features)
-        [sketch] = minhash.minhashes_of([copy.features])
-        similarities = minhash.similarity(sketch, [report.minhash for report in reports])
-        since: dict[str, str] = {}
-        before: dict[str, str] = {}
-        for report, is_near_copy in zip(reports, similarities >= _NEAR_COPY, strict=True):
-            if report.time < copy.arrived:
-                if is_near_copy:
-                    before[report.owner] = report.voter
-            elif report.owner not in since:
-                vouches_for_sender = not spam and sender is not None and report.sender == sender
-                if is_near_copy or vouches_for_sender or _shared(copy.telling, report.keys) >= _SHARED_TOKENS:
-                    since[report.owner] = report.voter
-        return since, before
-
-    def is_sender_kept(self, copy: UnreadCopy) -> bool:
+    def _is_sender_kept(self, copy: UnreadCopy) -> bool:
         """Return whether its recipient has been found, since it arrived, to keep its sender's mail."""
         sender = senders.vouching_key(copy.features)
         kept = self._kept.get(sender, ()) if sender else ()
         return any(report.owner in copy.users and report.time >= copy.arrived for report in kept)
-
-
-def telling_tokens(tables: Tables, message: Features, place: Place) -> Keys:
-    """Return the tokens that no mail which belongs in that place has had. All mail shares the others."""
-    return bayes.never_met(tables, message, in_spam=place is not Place.INBOX)
 
 
 def reconsider(copy: UnreadCopy, decision: Decision, thresholds: Thresholds, reports: Reports) -> Move | None:
@@ -195,7 +184,7 @@ def reconsider(copy: UnreadCopy, decision: Decision, thresholds: Thresholds, rep
     elif own_lessons or _is_autolearned(copy) or not _is_clear(verdict.probability, thresholds, spam=to_junk):
         reason = None  # a score that its own lesson went into says nothing new
     else:
-        reason = _backing(copy, reports, spam=to_junk)
+        reason = reports.backing(copy, thresholds, spam=to_junk)
     return Move(Place.JUNK if to_junk else Place.INBOX, reason) if reason else None
 
 
@@ -226,21 +215,80 @@ def _is_clear(probability: float | None, thresholds: Thresholds, *, spam: bool) 
     return probability < thresholds.unsure
 
 
-def _backing(copy: UnreadCopy, reports: Reports, *, spam: bool) -> str | None:
-    """Return what speaks for the new label besides the score, or None if that is one other user at most."""
-    since, before = reports.reporters(copy, spam)
-    marked = f"marked similar mail as {'spam' if spam else 'good'}"
-    if own := next((user for user in copy.users if user in since), None):
-        return f"its recipient {marked}" if since[own] == own else f"its domain's admin {marked}"
-    if OPERATOR in since:
-        return f"the operator {marked}"
-    reporters = set((before | since).values())
-    if len(reporters) > 1:
-        return f"{len(reporters)} people {marked}"
-    if not spam and not reporters and reports.is_sender_kept(copy):
-        return "its recipient reads and keeps this sender's mail"
-    return None
+def _arrival_log_odds(copy: UnreadCopy) -> float:
+    if copy.arrival_probability is None:  # the model was not trained yet
+        return 0.0
+    return logit(min(max(copy.arrival_probability, _LEAST_PROBABILITY), 1 - _LEAST_PROBABILITY))
 
 
-def _shared(keys: Keys, others: Keys) -> int:
-    return len(np.intersect1d(keys, others, assume_unique=True))
+class _Influence:
+    """What each voter's lessons since a copy's arrival have done to its score."""
+
+    def __init__(self, copy: UnreadCopy, reports: Sequence[Report], spam: bool) -> None:
+        self._copy, self._spam = copy, spam
+        self._lessons = Counter(report.voter for report in reports)
+        self._agreeing = [report for report in reports if report.spam == spam and len(report.keys)]
+        self._has_key = {
+            report.message: np.isin(copy.features.keys, report.keys, assume_unique=True)
+            for report in self._agreeing
+        }
+        admins = {report.voter for report in reports if report.owner in copy.users} - set(copy.users)
+        self._trusted = {
+            "its recipient": copy.users,
+            "its domain's admin": admins,
+            "the operator": [OPERATOR],
+        }
+
+    def backing(self, thresholds: Thresholds) -> str | None:
+        """Return what backs the new label, or None if the score is not clear without each other user."""
+        copy, voters = self._copy, {report.voter for report in self._agreeing}
+        if not voters:
+            return None
+        with_all, with_none = self._without(()), self._without(voters)
+        if self._gain(with_none, with_all) < _SUPPORT:
+            return None
+        # Refits, calibration and kept mail move scores too. That drift cannot be traced to a lesson.
+        drift = max(0.0, self._gain(_arrival_log_odds(copy), with_none))
+        for voter in set(self._lessons).difference(*self._trusted.values()):
+            remaining = self._without([voter]) if voter in voters else with_all
+            own_drift = drift * self._share_of_drift(voter)
+            probability = sigmoid(
+                remaining - own_drift - _ESTIMATE_MARGIN if self._spam else remaining + own_drift
+            )
+            is_supported = self._gain(with_none, remaining) >= _SUPPORT
+            if not is_supported or not _is_clear(probability, thresholds, spam=self._spam):
+                return None
+        return self._reason(with_all)
+
+    def _reason(self, with_all: float) -> str:
+        label = "spam" if self._spam else "good"
+        for name, voters in self._trusted.items():
+            has_marked = any(report.is_deliberate and report.voter in voters for report in self._agreeing)
+            if has_marked and self._gain(self._without(voters), with_all) >= _SUPPORT:
+                return f"{name} marked similar mail as {label}"
+        return f"similar mail has since been learned as {label}"
+
+    def _share_of_drift(self, voter: str) -> float:
+        """Return the part that is put down to the voter: by their number of lessons, or else all of it.
+
+        Mail that one user keeps counts as good for everybody, and reports past the limit are not known.
+        """
+        if not self._spam or self._lessons[voter] >= _REPORTS_OF_EACH:
+            return 1.0
+        return self._lessons[voter] / self._lessons.total()
+
+    def _without(self, voters: Collection[str]) -> float:
+        """Return the copy's log-odds without the messages that only those voters have taught."""
+        features = self._copy.features
+        remaining = {report.message for report in self._agreeing if report.voter not in voters}
+        gone = {report.message: report for report in self._agreeing if report.message not in remaining}
+        counts = np.zeros(len(features.keys))
+        for message in gone:
+            counts += self._has_key[message]
+        sender = senders.vouching_key(features)
+        of_sender = sum(report.sender == sender for report in gone.values())
+        return self._copy.score_without(LeftOut(self._spam, counts, list(map(user_key, voters)), of_sender))
+
+    def _gain(self, before: float, after: float) -> float:
+        """Return how far those log-odds went towards the new label."""
+        return after - before if self._spam else before - after

@@ -3,6 +3,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 
 from benchmarks.featurized import CONFIG, featurized, public
@@ -39,16 +40,25 @@ UNRELATED = features(words("sail"), "crew@boats.example")
 
 
 def report(owner, spam, message=NEAR_COPY, time=SINCE, source=CORRECTION, taught_by=""):
-    return Report.of(Event(b"", spam, owner, source, time, taught_by), message)
+    return Report.of(Event(object(), spam, owner, source, time, taught_by), message)
 
 
 def kept(owner, message=SAME_SENDER, time=SINCE):
     return report(owner, False, message, time, INFERENCE)
 
 
-def reason(place, probability, reports=(), *, pinned=None, action=Action.DELIVER, **fields):
-    """Return why the reader's copy of MESSAGE moves, or None."""
-    copy = UnreadCopy(place, [READER], MESSAGE, MESSAGE.keys[:0], (), ARRIVED, 0.7, None)._replace(**fields)
+def reason(place, probability, reports=(), *, pinned=None, action=Action.DELIVER, drifted=0.7, **fields):
+    """Return why the reader's copy of MESSAGE moves, or None.
+
+    It scores `probability` while any report of a near copy is left in, and otherwise `drifted`.
+    """
+
+    def score_without(left_out):
+        near_copies = [each for each in reports if each.keys is NEAR_COPY.keys and each.spam == left_out.spam]
+        left_in = sum(each.time >= ARRIVED for each in near_copies) - np.median(left_out.counts)
+        return logit(probability if left_in > 0 else drifted)
+
+    copy = UnreadCopy(place, [READER], MESSAGE, score_without, (), ARRIVED, 0.7, None)._replace(**fields)
     assessment = Assessment(logit(probability), logit(probability), trained=True, pinned=pinned)
     decision = decide(assessment, Facts(), CONFIG)._replace(action=action)
     move = reconsider(copy, decision, CONFIG.thresholds, Reports(reports))
@@ -61,9 +71,10 @@ def test_a_move_takes_two_people_or_the_operator_or_the_recipient(place, spam):
     def after(*reports):
         return reason(place, 0.99 if spam else 0.01, reports)
 
-    marked = f"marked similar mail as {'spam' if spam else 'good'}"
-    assert after(report(ANN, spam), report(BOB, spam)) == f"2 people {marked}"
-    assert after(report(ANN, spam, time=BEFORE), report(BOB, spam)) == f"2 people {marked}"
+    label = "spam" if spam else "good"
+    marked = f"marked similar mail as {label}"
+    assert after(report(ANN, spam), report(BOB, spam)) == f"similar mail has since been learned as {label}"
+    assert after(report(ANN, spam, time=BEFORE), report(BOB, spam)) is None
     assert after(report(OPERATOR, spam)) == f"the operator {marked}"
     assert after(report(READER, spam)) == f"its recipient {marked}"
     assert after(report(READER, spam, taught_by="@example.org")) == f"its domain's admin {marked}"
@@ -72,15 +83,17 @@ def test_a_move_takes_two_people_or_the_operator_or_the_recipient(place, spam):
     assert after(*[report(ANN, spam)] * 50) is None
     assert after(report(ANN, spam), report(BOB, not spam)) is None
     assert after(report(ANN, spam), report(OPERATOR, spam, UNRELATED)) is None
-    assert after(report(ANN, spam), report(BOB, spam, source=INFERENCE), kept(BOB), kept(READER)) is None
+    assert after(report(ANN, spam), kept(BOB)) is None
 
 
-def test_mail_that_shares_telling_tokens_is_similar_if_it_was_reported_since_the_arrival():
-    in_part = features(f"kite1 kite2 kite3 kite4 {words('sail')}", "crew@boats.example")
-    for time, is_moved in [(SINCE, True), (BEFORE, False)]:
-        reports = [report(OPERATOR, True, in_part, time)]
-        assert bool(reason(Place.INBOX, 0.99, reports, telling=MESSAGE.keys)) == is_moved
-        assert reason(Place.INBOX, 0.99, reports) is None
+def test_drift_is_put_down_to_each_user_by_their_number_of_lessons():
+    def after(place, spam, probability, drifted, lessons_of_ann):
+        reports = [report(ANN, spam), report(BOB, spam), *[kept(ANN, UNRELATED)] * lessons_of_ann]
+        return reason(place, probability, reports, drifted=drifted)
+
+    assert after(Place.INBOX, True, 0.995, drifted=0.99, lessons_of_ann=0)
+    assert after(Place.INBOX, True, 0.995, drifted=0.99, lessons_of_ann=50) is None
+    assert after(Place.JUNK, False, 0.01, drifted=0.02, lessons_of_ann=0) is None
 
 
 def test_only_a_clear_score_moves_mail():
@@ -122,8 +135,7 @@ def test_mail_comes_back_when_its_rule_is_gone_if_nothing_else_had_condemned_it(
 def test_a_report_that_was_taken_back_is_none_and_nobody_crowds_out_another():
     rescue, junking = Event(b"x", False, ANN, CORRECTION, 2), Event(b"x", True, ANN, CORRECTION, 1)
     flood = [Event(b"%d" % number, True, BOB, CORRECTION, 3) for number in range(600)]
-    chosen = latest_reports([*flood, Event(b"y", True, ANN, AUTOLEARN, 3), rescue, junking])
-    assert chosen == [*flood[:500], rescue]
+    assert latest_reports([*flood, rescue, junking]) == [*flood[:500], rescue]
 
 
 class Office:
@@ -162,6 +174,15 @@ def test_a_user_who_junks_everything_moves_nothing_until_a_second_agrees(hams, s
     assert moved == 0 < unguarded
     moved, _ = office.moves_after(taught_by(BOB, spam[-UNREAD_SPAM:], CORRECTION))
     assert moved > 0
+
+
+def test_reports_of_other_mail_do_not_second_a_user_who_rescues_spam():
+    ham, spam = shuffled_mail()
+    unread = spam[-UNREAD_SPAM:]
+    office = Office(ham[:150] + spam[:60], unread)
+    honest, hostile = taught_by(BOB, ham[-30:], CORRECTION), taught_by(ANN, unread, CORRECTION, spam=False)
+    moved, unguarded = office.moves_after(honest + hostile)
+    assert moved == 0 < unguarded
 
 
 @pytest.mark.parametrize(("hams", "spams"), [(60, 30), (600, 250)])
