@@ -161,7 +161,7 @@ def test_rescues_bring_a_newsletter_out_of_junk_and_out_of_hold(daemon):
             lambda name=name, issue=issue: f"Kite deals, issue {issue}" in users[name].subjects("INBOX")
         )
     daemon.wait(lambda: not daemon.opened._database.value("SELECT 1 FROM filings WHERE seen = 0"))
-    assert daemon.opened.held.count() == 0
+    daemon.wait(lambda: daemon.opened.held.count() == 0)
     assert len(lessons_of(daemon)) == earlier + len(rescuers)
 
 
