@@ -1,8 +1,9 @@
-"""The store's tables and numbered migrations. docs/store.md says what each table holds.
+"""The store's tables and numbered migrations. The comment above a table says what one row is.
 
 Creating, upgrading, exporting and importing all follow from these declarations. To change the format,
 append a Migration, which names any new tables and indexes. A new column is declared at the end of its
 table, as `added(TEXT, in_format=3, default="")`. What has been released is never edited.
+A new store runs the same migrations as an old one. tests/stores has a store and a backup in each format.
 """
 
 from collections.abc import Mapping, Sequence
@@ -93,14 +94,18 @@ class Migration(NamedTuple):
     indexes: Mapping[str, str] = {}  # by name
 
 
+# The only row: the format, the ledger's id, its last sequence number, and how far it was compacted.
 LEDGER = Table("ledger", {"format": INTEGER, "id": TEXT, "head": INTEGER, "compacted": INTEGER}, key=("id",))
+# A learned message's identity and present label.
 MESSAGES = Table(
     "messages",
     {"id": INTEGER, "identity": BYTES, "spam": INTEGER, "deliberate": INTEGER, "taught": REAL},
     key=("id",),
     unique=("identity",),
 )
+# A learned message's extract, as MessagePack in zstd.
 EXTRACTS = Table("extracts", {"message": INTEGER, "data": BYTES}, key=("message",))
+# A learn, relabel, forget, restore or expire. `taught_by` has the domains of the admin who taught it.
 EVENTS = Table(
     "events",
     {
@@ -118,6 +123,7 @@ EVENTS = Table(
     },
     key=("seq",),
 )
+# A source's last success and error.
 SOURCES = Table(
     "sources",
     {
@@ -129,12 +135,14 @@ SOURCES = Table(
     },
     key=("name",),
 )
+# A folder of a followed account.
 FOLDERS = Table(
     "folders",
     {"id": INTEGER, "account": TEXT, "name": TEXT, "stamp": optional(TEXT), "waiting": optional(REAL)},
     key=("id",),
     unique=("account", "name"),
 )
+# A message as it lies in one folder.
 COPIES = Table(
     "copies",
     {
@@ -147,6 +155,7 @@ COPIES = Table(
     },
     key=("folder", "name"),
 )
+# Where a message was last seen in an account.
 LOCATIONS = Table(
     "whereabouts",
     {
@@ -160,8 +169,9 @@ LOCATIONS = Table(
     key=("identity", "account"),
 )
 
+# A running total, or a version that daemons poll.
 COUNTERS = Table("counters", {"name": TEXT, "value": INTEGER}, key=("name",))
-# Only the columns that are searched, so that scanning a million rows is quick.
+# A journal entry. It has only the columns that are searched, so that scanning a million rows is quick.
 JOURNAL = Table(
     "journal",
     {
@@ -180,6 +190,7 @@ JOURNAL = Table(
     },
     key=("seq",),
 )
+# The rest of a journal entry, as MessagePack.
 JOURNAL_DETAILS = Table("journal_details", {"entry": INTEGER, "data": BYTES}, key=("entry",))
 _OUTCOME = {
     "position": INTEGER,
@@ -198,21 +209,25 @@ _OUTCOME = {
     "move_reason": added(optional(TEXT), in_format=3),
     "moved_back_by": added(optional(TEXT), in_format=3),
 }
+# One recipient's outcome in a journal entry.
 JOURNAL_OUTCOMES = Table(
     "journal_outcomes", {"entry": INTEGER, **_OUTCOME}, key=("entry", "position"), clustered=True
 )
+# A count of verdicts for one day and domain.
 DAILY_VERDICTS = Table(
     "daily_verdicts",
     {"day": TEXT, "domain": TEXT, "verdict": TEXT, "action": TEXT, "total": INTEGER},
     key=("day", "domain", "verdict", "action"),
     clustered=True,
 )
+# A count of scores for one day and domain.
 DAILY_SCORES = Table(
     "daily_scores",
     {"day": TEXT, "domain": TEXT, "thousandths": INTEGER, "total": INTEGER},
     key=("day", "domain", "thousandths"),
     clustered=True,
 )
+# A delivery that was deferred and has not got through since. Kept for 7 days.
 DEFERRALS = Table(
     "deferrals",
     {
@@ -228,9 +243,11 @@ DEFERRALS = Table(
     key=("sender", "recipient", "attempt"),
     clustered=True,
 )
+# The results of a message's sender checks.
 WIRE_SIGNS = Table(
     "wire_signs", {"identity": BYTES, "signs": TEXT, "time": REAL}, key=("identity",), clustered=True
 )
+# An allow or block rule. `role` is its maker's.
 RULES = Table(
     "rules",
     {
@@ -254,6 +271,7 @@ RULES = Table(
     unique_dropped_in=3,  # rules on one sender may differ in their other conditions
     owner="owner",
 )
+# A held message.
 HELD = Table(
     "held",
     {
@@ -267,18 +285,22 @@ HELD = Table(
     },
     key=("id",),
 )
+# One recipient of a held message.
 HELD_RECIPIENTS = Table(
     "held_recipients", {"held": TEXT, **_OUTCOME, "command": BYTES}, key=("held", "position")
 )
+# Up to 64 KiB of a held message's bytes.
 HELD_CHUNKS = Table(
     "held_chunks", {"held": TEXT, "position": INTEGER, "data": BYTES}, key=("held", "position")
 )
+# A release's claim on one recipient, with its secret and the next hop's reply. Kept for 14 days.
 RELEASES = Table(
     "releases",
     {"held": TEXT, "position": INTEGER, "owner": TEXT, "token": TEXT, "time": REAL, "reply": optional(TEXT)},
     key=("held", "position"),
     owner="owner",
 )
+# The hash of an address that a user wrote to, or of a Message-ID that they sent.
 CORRESPONDENTS = Table(
     "correspondents",
     {"owner": TEXT, "key": INTEGER, "seq": INTEGER, "time": REAL},
@@ -286,6 +308,7 @@ CORRESPONDENTS = Table(
     clustered=True,
     owner="owner",
 )
+# A change that a person made.
 AUDIT = Table(
     "audit",
     {
@@ -302,6 +325,7 @@ AUDIT = Table(
     key=("seq",),
     owner="owner",
 )
+# One thing that a change touched, and the data that undoes it. Kept for 30 days.
 AUDIT_STEPS = Table(
     "audit_steps",
     {
@@ -319,7 +343,9 @@ AUDIT_STEPS = Table(
     key=("change", "position"),
     owner="owner",
 )
+# Whose an account is.
 ACCOUNTS = Table("accounts", {"name": TEXT, "owner": TEXT}, key=("name",), owner="owner")
+# A move that spamd made itself.
 OWN_MOVES = Table(
     "filings",
     {
@@ -334,15 +360,18 @@ OWN_MOVES = Table(
     key=("identity", "owner", "copy"),
     owner="owner",
 )
+# How far an inbox is sorted.
 BOOKMARKS = Table(
     "bookmarks",
     {"account": TEXT, "owner": TEXT, "validity": INTEGER, "uid": INTEGER, "started": REAL, "looked": REAL},
     key=("account",),
     owner="owner",
 )
+# A message that could not be learned.
 SET_ASIDE = Table(
     "set_aside", {"origin": TEXT, "owner": TEXT, "cause": TEXT, "time": REAL}, key=("origin",), owner="owner"
 )
+# An address or a spam that a login has sent. Kept for an hour, or while the login is suspended.
 OUTGOING_COUNTS = Table(
     "outgoing_counts",
     {
@@ -358,6 +387,7 @@ OUTGOING_COUNTS = Table(
     clustered=True,
     owner="login",
 )
+# A suspended login.
 SUSPENSIONS = Table(
     "suspensions",
     {
@@ -372,8 +402,11 @@ SUSPENSIONS = Table(
     key=("login",),
     owner="login",
 )
+# A user's setting, if it is careful or strict.
 STRICTNESS = Table("strictness", {"owner": TEXT, "name": TEXT}, key=("owner",), owner="owner")
+# When a user first logged in with their mail password. Their sessions end when it is erased.
 MAIL_LOGINS = Table("mail_logins", {"owner": TEXT, "time": REAL}, key=("owner",), owner="owner")
+# A recent copy that the second look watches or has moved.
 UNREAD = Table(
     "unread",
     {
@@ -394,6 +427,7 @@ UNREAD = Table(
     clustered=True,
     owner="owner",
 )
+# A recent message that its user has read, marked or moved.
 HANDLED = Table(
     "handled",
     {"identity": BYTES, "owner": TEXT, "time": REAL},
@@ -401,13 +435,16 @@ HANDLED = Table(
     clustered=True,
     owner="owner",
 )
+# A key that signs the milter's header for the LMTP stage, or digests and their links.
 SECRETS = Table("secrets", {"name": TEXT, "value": BYTES}, key=("name",))
+# When a user was last sent a digest, and how often sending has failed since.
 DIGESTS = Table(
     "digests",
     {"owner": TEXT, "sent": REAL, "failures": INTEGER, "failed": REAL, "error": optional(TEXT)},
     key=("owner",),
     owner="owner",
 )
+# A held message that a digest told a user of. Kept while it is held or the link works.
 DIGEST_ITEMS = Table(
     "digest_items",
     {"held": TEXT, "owner": TEXT, "time": REAL, "is_sent": INTEGER},
