@@ -160,7 +160,7 @@ def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--message",
             "numbers",
-            type=click.IntRange(1, 2**62),
+            type=options.WholeNumber(1, 2**62),
             multiple=True,
             metavar="NUMBER",
             help="The message with this number, as status and history show it. Repeatable.",

@@ -19,22 +19,34 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)")
 
 
-class WholeNumber(click.IntRange):
-    """An integer in a range. One with separators, such as 1.000, is refused with its readings."""
+class WholeNumber(click.types.IntParamType):
+    """An integer in a range. One with separators, such as 1.000, is refused with its readings.
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    It is no IntRange, whose bounds click would print in the help.
+    """
+
+    def __init__(self, least: int, most: int | None = None) -> None:
+        self._least = least
+        self._most = most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
             check_separators(str(value))
         except UnclearError as error:
             self.fail(str(error), param, ctx)
-        return super().convert(value, param, ctx)
+        number: int = super().convert(value, param, ctx)
+        if number < self._least:
+            self.fail(f"{number} is too small; the least is {self._least}", param, ctx)
+        if self._most is not None and number > self._most:
+            self.fail(f"{number} is too large", param, ctx)
+        return number
 
 
 config_option = click.option(
     "--config",
     "config_file",
     metavar="FILE",
-    help="Else $SPAMD_CONFIG, else /etc/spamd/spamd.yaml, else defaults.",
+    help="The configuration. The default is $SPAMD_CONFIG, or else /etc/spamd/spamd.yaml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 user_option = click.option("--user", metavar="ADDRESS", help="Act for this user.")
@@ -45,7 +57,8 @@ long_option = click.option("--long", is_flag=True, help="Print every field, each
 limit_option = click.option(
     "--limit",
     type=WholeNumber(0, sys.maxsize),
-    help=f"The latest so many messages; 0 for all. Else {DEFAULT_LIMIT}, or all with --json or --csv.",
+    metavar="N",
+    help=f"The latest N messages; 0 for all. The default is {DEFAULT_LIMIT}, or all in JSON and CSV.",
 )
 
 

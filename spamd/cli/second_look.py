@@ -26,11 +26,13 @@ _COLUMNS = ["time", "id", "from", "to", "subject", "move", "reason"]
 @click.option("--decline", is_flag=True, help="Leave that mail where it is, for good.")
 @click.option(
     "--listed-at",
-    type=click.IntRange(1, NO_LIMIT),
+    type=options.WholeNumber(1, NO_LIMIT),
     metavar="STAMP",
     help="Answer only for the list that printed this stamp, and not for moves asked about since.",
 )
-@click.option("--undo", type=click.IntRange(1, NO_LIMIT), metavar="SWEEP", help="Reverse that sweep's moves.")
+@click.option(
+    "--undo", type=options.WholeNumber(1, NO_LIMIT), metavar="SWEEP", help="Reverse that sweep's moves."
+)
 @click.option("--put-back", metavar="ID", help="Reverse the moves of this message.")
 @click.option("--to", multiple=True, metavar="ADDRESS", help="With --put-back: only this user's. Repeatable.")
 @options.limit_option

@@ -99,6 +99,8 @@ def test_a_quoted_folder_keeps_its_comma():
         (history_command, "--since=7", "write 7d for days, or 7s for seconds"),
         (history_command, "--since=1,5d", "decimal comma"),
         (history_command, "--limit=1.000", "could mean 1 or 1000"),
+        (history_command, "--limit=-1", "-1 is too small; the least is 0"),
+        (forget_command, f"--message={2**63}", "is too large"),
         (evaluate_command, "--wrong-labels=0.5", "write 0.5% or 50%"),
         (evaluate_command, "--wrong-labels=2,5%", "decimal comma"),
     ],
