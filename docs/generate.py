@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import click
@@ -11,30 +12,58 @@ from spamd import cli
 from spamd.config import schema
 
 _GENERATED = re.compile(r"(<!-- Generated from [^\n]* -->\n).*?(<!-- End of generated text -->)", re.DOTALL)
+# Each option is described once: above the commands if this many share it, or else under the first.
+_COMMANDS_TO_SHARE = 3
+
+Option = tuple[str, str]  # its flags and its meaning
 
 
 def commands() -> str:
     top = click.Context(cli.program, info_name="spamd")
-    names = cli.program.list_commands(top)
-    index = " · ".join(f"[{name}](#spamd-{name})" for name in names)
-    return "\n\n".join([index, *(_command(name, top) for name in names)]) + "\n"
+    contexts = [_context(name, top) for name in cli.program.list_commands(top)]
+    uses = Counter(option for context in contexts for option in _options(context))
+    shared = sorted(option for option, count in uses.items() if count >= _COMMANDS_TO_SHARE)
+    blocks = ["These options mean the same in each command that takes them:", _table(shared)]
+    anchors = dict.fromkeys(shared, "every-command")
+    for context in contexts:
+        blocks += _command(context, anchors)
+        for option in _options(context):
+            anchors.setdefault(option, f"spamd-{context.info_name}")
+    return "\n\n".join(blocks) + "\n"
 
 
-def _command(name: str, top: click.Context) -> str:
+def _context(name: str, top: click.Context) -> click.Context:
     command = cli.program.get_command(top, name)
     assert command is not None
-    context = click.Context(command, parent=top, info_name=name)
-    arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
-    blocks = [f"### spamd {name}"]
-    if arguments:
-        blocks.append(f"`spamd {name} {' '.join(arguments)}`")
-    blocks += map(_paragraph, inspect.cleandoc(command.help or "").split("\n\n"))
-    options = [parameter for parameter in command.params if isinstance(parameter, click.Option)]
+    return click.Context(command, parent=top, info_name=name)
+
+
+def _options(context: click.Context) -> list[Option]:
+    options = [parameter for parameter in context.command.params if isinstance(parameter, click.Option)]
     records = [option.get_help_record(context) for option in options if option.name != "config_file"]
-    rows = [f"| `{_cell(flags)}` | {_cell(meaning)} |" for flags, meaning in filter(None, records)]
-    if rows:
-        blocks.append("\n".join(["| Option | Meaning |", "|---|---|", *rows]))
-    return "\n\n".join(blocks)
+    return [record for record in records if record]
+
+
+def _command(context: click.Context, anchors: dict[Option, str]) -> list[str]:
+    """Return a command's paragraphs. `anchors` says where the options that have been described are."""
+    blocks = [f"### {context.command_path}"]
+    arguments = [piece for piece in context.command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+    if arguments:
+        blocks.append(f"`{context.command_path} {' '.join(arguments)}`")
+    blocks += map(_paragraph, inspect.cleandoc(context.command.help or "").split("\n\n"))
+    options = _options(context)
+    undescribed = [option for option in options if option not in anchors]
+    if undescribed:
+        blocks.append(_table(undescribed))
+    links = [f"[`{option[0].split()[0]}`](#{anchors[option]})" for option in options if option in anchors]
+    if links:
+        blocks.append(f"It {'also takes' if undescribed else 'takes'} {', '.join(links)}.")
+    return blocks
+
+
+def _table(options: Iterable[Option]) -> str:
+    rows = [f"| `{_cell(flags)}` | {_cell(meaning)} |" for flags, meaning in options]
+    return "\n".join(["| Option | Meaning |", "|---|---|", *rows])
 
 
 def _paragraph(text: str) -> str:

@@ -55,7 +55,7 @@ class Model(Section, frozen=True):
     kind: Annotated[
         Kind,
         about(
-            "Or `multinomial`, `bernoulli`. Switching needs no retraining. "
+            "`calibrated`, `multinomial` or `bernoulli`. Switching needs no retraining. "
             "Only `calibrated` judges for each user apart"
         ),
     ] = "calibrated"
@@ -145,7 +145,7 @@ class Learn(Section, frozen=True):
     ] = MINUTE
     grace: Annotated[SecondsOrZero, about("How long mail must be left in place before that counts")] = DAY
     max_messages: Annotated[
-        int, Meta(gt=0, le=10_000_000), about("The ledger's size. Old inferences go first")
+        int, Meta(gt=0, le=10_000_000), about("The most messages kept as lessons. Old inferences go first")
     ] = 200_000
     max_age: Annotated[Retention | None, about("Drop messages that were last taught longer ago")] = None
     junk_folders: Annotated[
@@ -353,7 +353,7 @@ class Console(Section, frozen=True):
 class Recall(Section, frozen=True):
     doveadm: Annotated[
         Text | None,
-        about("The command with which `spamd recall` moves mail, such as `sudo -n doveadm`. Or `off`"),
+        about("The command with which delivered mail is moved, such as `sudo -n doveadm`. Or `off`"),
     ] = "doveadm"
     imap: Annotated[
         Text | None, about("`imaps://admin@host`: a master user, who may act for any recipient")
@@ -363,7 +363,7 @@ class Recall(Section, frozen=True):
     )
     ca_file: Annotated[FilePath | None, about("Certificates to trust", default="the system's")] = None
     automatic: Annotated[
-        bool, about("Judge the last two days' unread mail again, and move what is now clearly wrong")
+        bool, about("Take a second look at two days' unread mail, and move what is now clearly wrong")
     ] = False
 
     @property
@@ -476,9 +476,11 @@ class Config(Section, frozen=True):
         Text | None, about("`http://127.0.0.1:9783` serves `/metrics` and `/health`", restart=True)
     ] = None
     unscanned: Annotated[
-        Literal["pass", "defer"], about("Or `defer`: answer 451 when scoring fails or is late")
+        Literal["pass", "defer"], about("When scoring fails or is late, `pass` the message or `defer` it")
     ] = "pass"
-    log_format: Annotated[Literal["text", "json"], about("Or `json`", restart=True)] = "text"
+    log_format: Annotated[Literal["text", "json"], about("The log is `text` or `json`", restart=True)] = (
+        "text"
+    )
     model: Model = Model()
     thresholds: Thresholds = Thresholds()
     learn: Learn = Learn()
