@@ -145,7 +145,7 @@ def _limited(messages: Iterator[T], limit: int | None, *, machine_readable: bool
         limit = 0 if machine_readable else options.DEFAULT_LIMIT
     yield from islice(messages, limit or None)
     if next(messages, None) is not None:
-        echo_err(f"There are more than these {limit}; --limit 0 shows all.")
+        echo_err("There are more; --limit 0 shows all.")
 
 
 def _echo_records(
