@@ -22,6 +22,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_password_hashes():
+    """For the logins that tests make. `spamd console-password` still hashes at the real cost."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("spamd.admin.logins._PASSWORD_METHOD", "scrypt:1024:8:1")
+        yield
+
+
 @pytest.fixture
 def site(tmp_path):
     site = Site(tmp_path / "site")

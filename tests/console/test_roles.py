@@ -201,8 +201,7 @@ def notices_of(visitor, who):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, trained_state):
-    with NextHop() as hop, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("spamd.admin.logins._PASSWORD_METHOD", "scrypt:1024:8:1")  # a real one takes long
+    with NextHop() as hop:
         site = Hoster(tmp_path_factory.mktemp("roles"), hop)
         shutil.copytree(trained_state, site.store.parent)
         logins = Logins(with_console(site).config)

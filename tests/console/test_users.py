@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from spamd import config
-from spamd.admin import doctor, logins, mail_logins, rules
+from spamd.admin import doctor, mail_logins, rules
 from spamd.admin.access import Viewer
 from spamd.admin.logins import Logins
 from spamd.config.settings import MailLogin, Users
@@ -76,13 +76,6 @@ def proxy(way_to_dovecot):
     """The daemon's way to Dovecot, for one test to disturb."""
     yield way_to_dovecot
     way_to_dovecot.on_command = way_to_dovecot.on_reply = lambda line: line
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_hashes():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(logins, "_PASSWORD_METHOD", "scrypt:1024:8:1")
-        yield
 
 
 @pytest.fixture(scope="module")

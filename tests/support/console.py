@@ -4,6 +4,7 @@ import html
 import http.client
 import json
 import re
+import shutil
 from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -12,6 +13,7 @@ from spamd.admin.logins import Logins
 from tests.support.waiting import free_port, program
 
 PASSWORD = "correct hörse battery"
+_NO_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 
 
 def with_console(site, prefix="", scheme="http", **more):
@@ -76,9 +78,10 @@ class Visitor:
 def browser():
     from playwright.sync_api import sync_playwright
 
-    chromium = program("chromium")
+    # The headless shell is Chromium without the browser's own interface, and takes under half the time.
+    chromium = shutil.which("chromium-headless-shell") or program("chromium")
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium)
+        launched = playwright.chromium.launch(executable_path=chromium, args=_NO_GPU)
         yield launched
         launched.close()
 
