@@ -5,8 +5,9 @@ Run it to write the sample again: python corpora/synthetic.py
 
 import random
 from email.message import EmailMessage
-from email.policy import SMTP
+from email.policy import EmailPolicy
 from email.utils import formatdate
+from functools import cache, lru_cache
 from pathlib import Path
 
 # Each topic: sender, subjects, sentences. {a|b} picks one.
@@ -108,6 +109,17 @@ def _quoted(raw):
     return raw.replace(b"\r\n", b"\n").replace(b"\nFrom ", b"\n>From ").rstrip(b"\n") + b"\n"
 
 
+class _CachingPolicy(EmailPolicy):
+    """Parsing and folding headers is most of the work, and the same few come again and again."""
+
+    header_max_count = cache(EmailPolicy.header_max_count)
+    header_store_parse = lru_cache(4096)(EmailPolicy.header_store_parse)
+    fold_binary = lru_cache(4096)(EmailPolicy.fold_binary)
+
+
+_POLICY = _CachingPolicy(linesep="\r\n")
+
+
 def _message(rng, spam, noise, name, moment):
     own, other = rng.choice(SPAM if spam else HAM), rng.choice(HAM if spam else SPAM)
 
@@ -117,10 +129,11 @@ def _message(rng, spam, noise, name, moment):
     sender = spin(rng, topic()[0])
     text = "\n".join(spin(rng, rng.choice(topic()[2])) for _ in range(rng.randint(3, 7)))
     link = f"https://{sender.partition('@')[2].rstrip('>')}/{rng.randrange(10**6)}"
-    message = EmailMessage(SMTP)
+    message = EmailMessage(_POLICY)
     message["From"], message["To"] = sender, "reader@example.org"
     message["Subject"] = spin(rng, rng.choice(topic()[1]))
-    message["Date"], message["Message-ID"] = formatdate(moment), f"<{name}@synthetic.example>"
+    message.set_raw("Date", formatdate(moment))
+    message.set_raw("Message-ID", f"<{name}@synthetic.example>")
     if rng.random() < 0.3:
         message.set_content(f'<p>{text}</p>\n<a href="{link}">More</a>', subtype="html")
     else:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -10,6 +11,8 @@ from tests.support.next_hop import NextHop
 from tests.support.servers import PostgreSQL
 from tests.support.site import Site
 
+pytest_plugins = ["tests.support.scheduling", "tests.support.skips"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -20,6 +23,12 @@ settings.register_profile(
     max_examples=int(os.environ.get("EXAMPLES", 20_000)),
 )
 settings.load_profile("quick")
+
+gc.set_threshold(20_000)  # as `spamd` does: mail is many small objects, none of them in cycles
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would search all the modules and tests again
 
 
 @pytest.fixture(scope="session", autouse=True)

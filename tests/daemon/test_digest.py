@@ -113,6 +113,7 @@ def test_it_is_neither_judged_nor_learned_nor_answered(full):
     site.wait(lambda: "learned " in site.log)
     with open_store(site.config) as store:
         assert store.ledger.counts() == (0, 1)
+        site.wait(lambda: len(contents(store)["journal"]) >= 3)  # it is written in batches
         assert (len(contents(store)["journal"]), contents(store)["correspondents"]) == (3, [])
 
 

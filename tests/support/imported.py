@@ -10,7 +10,15 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as `spamd` does, before Nu
 for module in walk_packages(import_module("spamd").__path__, "spamd."):
     if module.name != "spamd.__main__":
         import_module(module.name)
-for name in ("tests.support.forked", "prometheus_client", "psycopg"):
+for name in (
+    "tests.support.forked",
+    "numpy.ma",
+    "numpy.random",
+    "prometheus_client",
+    "psycopg",
+    "xml.etree.ElementTree",
+):
     import_module(name)
-import_module("spamd.evidence.features").preload()
+for name in ("spamd.evidence.features", "spamd.mail.extract"):
+    import_module(name).preload()
 gc.freeze()

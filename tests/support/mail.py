@@ -9,7 +9,7 @@ from pathlib import Path
 
 from corpora import synthetic
 from spamd.policy.decision import GTUBE
-from tests.support.waiting import missing
+from tests.support.skips import missing
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
@@ -72,7 +72,7 @@ def without_our_headers(raw):
 
 def shared(path):
     if not (SHARED / path).exists():
-        missing(f"../shared/{path} is absent")
+        missing(f"../shared/{path}")
     return SHARED / path
 
 

@@ -12,7 +12,8 @@ import tempfile
 from pathlib import Path
 
 from tests.support.mail import ROOT
-from tests.support.waiting import accepts, eventually, free_port, missing, program
+from tests.support.skips import missing
+from tests.support.waiting import accepts, eventually, free_port, program
 
 PASSWORD = "secret"
 INSIDE = "127.0.0.9"
@@ -185,7 +186,7 @@ def dovecot_command(name, version):
     """
     if version == "2.3":
         return [program(name, as_root=True)]
-    usr = Path(os.environ.get("DOVECOT_2_4") or missing("$DOVECOT_2_4 names no unpacked Dovecot 2.4"), "usr")
+    usr = Path(os.environ.get("DOVECOT_2_4") or missing("Dovecot 2.4"), "usr")
     inside = Path("/usr", Path(program(name, folder=f"{usr}/sbin:{usr}/bin")).relative_to(usr))
     script = 'mount --bind "$0" /usr && exec "$@"'
     return [program("unshare", as_root=True), "--mount", "sh", "-c", script, str(usr), str(inside)]

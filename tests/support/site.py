@@ -21,9 +21,6 @@ from tests.support import mail
 from tests.support.forked import ForkedCommand
 from tests.support.waiting import eventually, free_port
 
-# Or each of the many commands that we start would compile the whole package again.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-
 COMMAND = [sys.executable, "-m", "spamd"]
 SMALL_TABLE = 1 << 18
 

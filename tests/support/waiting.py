@@ -6,7 +6,7 @@ import shutil
 import socket
 import time
 
-import pytest
+from tests.support.skips import missing
 
 # Below the kernel's own range, and a block for each process, so that nobody takes a port between
 # our choosing it and a server binding it.
@@ -38,11 +38,7 @@ def accepts(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def missing(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
 def program(name, *, as_root=False, folder=None):
     if as_root and os.geteuid():
-        missing(f"a private {name} needs root")
-    return shutil.which(name, path=folder or _PATH) or missing(f"{name} is not installed")
+        missing("root")
+    return shutil.which(name, path=folder or _PATH) or missing(name)
