@@ -27,11 +27,20 @@ def address_in(text: str) -> str | None:
 @lru_cache(maxsize=4096)
 def is_in(address: str | None, networks: tuple[str, ...]) -> bool:
     """Return whether the address is in one of the networks. Malformed text matches nothing."""
-    for network in networks if address else ():
+    try:
+        parsed = ipaddress.ip_address(address or "") if networks else None
+    except ValueError:
+        return False
+    return parsed is not None and any(parsed in network for network in _parsed_networks(networks))
+
+
+@lru_cache(maxsize=64)
+def _parsed_networks(networks: tuple[str, ...]) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    found = []
+    for network in networks:
         with suppress(ValueError):
-            if ipaddress.ip_address(address or "") in ipaddress.ip_network(network, strict=False):
-                return True
-    return False
+            found.append(ipaddress.ip_network(network, strict=False))
+    return found
 
 
 def without_list_keys(text: str, placeholder: str = "") -> str:

@@ -9,7 +9,9 @@ time, and deeply nested brackets raised RecursionError.
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from spamd.mail import limits
 
@@ -44,7 +46,8 @@ _COMBINATOR = re.compile(r"[\s>+~]")
 _BRACE = re.compile(r"([{}])")
 
 
-class Style(NamedTuple):
+# Styles are the keys of many caches, and a Struct, unlike a tuple, keeps its hash.
+class Style(Struct, frozen=True, cache_hash=True, gc=False):
     """The visibility properties of an element. A field is None where no declaration sets it."""
 
     undisplayed: bool | None = None
@@ -59,9 +62,10 @@ class Style(NamedTuple):
 
 UNSTYLED = Style()
 VISIBLE = Style(False, False, False, False, False, False, UNKNOWN, UNKNOWN)
+_VISIBLE_FIELDS = astuple(VISIBLE)
 
 
-class StyleRule(NamedTuple):
+class StyleRule(Struct, frozen=True, gc=False):
     tag: str  # empty for any
     name: str  # .class or #id as it is spelled, or empty for any
     is_certain: bool  # whether it applies to every element that matches `tag` and `name`
@@ -126,23 +130,24 @@ def parse_declarations(declarations: str) -> Style:
 @lru_cache(maxsize=4096)
 def _parse_declarations(declarations: str) -> Style:
     style, values = UNSTYLED, {}
-    for declaration in _COMMENT.sub(" ", declarations).lower().split(";"):
-        name, value, declared = _parse_declaration(declaration)
+    plain = _COMMENT.sub(" ", declarations) if "/*" in declarations else declarations
+    for name, value, declared in filter(None, map(_parse_declaration, plain.lower().split(";"))):
         values[name] = value
-        if declared is not UNSTYLED:
-            style = merged(style, declared)
+        style = declared if style is UNSTYLED else merged(style, declared)
     if style.off_screen and values.get("position") not in ("absolute", "fixed", "relative"):
-        style = style._replace(off_screen=False)
+        style = replace(style, off_screen=False)
     if style.clipped and values.get("overflow") != "hidden":
-        style = style._replace(clipped=False)
+        style = replace(style, clipped=False)
     return style
 
 
 @lru_cache(maxsize=8192)
-def _parse_declaration(declaration: str) -> tuple[str, str, Style]:
+def _parse_declaration(declaration: str) -> tuple[str, str, Style] | None:
+    """Return the property, its value and its style, or None if it has no bearing on visibility."""
     name, _, value = declaration.partition(":")
     name, value = name.strip(), value.partition("!")[0].strip()
-    return name, value, _property_style(name, value)
+    style = _property_style(name, value)
+    return (name, value, style) if style is not UNSTYLED or name in ("position", "overflow") else None
 
 
 def _property_style(name: str, value: str) -> Style:
@@ -208,22 +213,22 @@ def parse_colour(text: str) -> Colour:
 @lru_cache(maxsize=4096)
 def merged(one: Style, other: Style) -> Style:
     """Merge two styles of unknown precedence. Where they disagree, the text stays visible."""
-    return Style._make(
+    fields = [
         theirs if ours is None else ours if theirs in (None, ours) else visible
-        for ours, theirs, visible in zip(one, other, VISIBLE, strict=True)
-    )
+        for ours, theirs, visible in zip(astuple(one), astuple(other), _VISIBLE_FIELDS, strict=True)
+    ]
+    return Style(*fields)
 
 
 @lru_cache(maxsize=4096)
 def overridden(weaker: Style, stronger: Style) -> Style:
     """Return `weaker` with every property that `stronger` sets replaced."""
-    return Style._make(old if new is None else new for old, new in zip(weaker, stronger, strict=True))
+    pairs = zip(astuple(weaker), astuple(stronger), strict=True)
+    return Style(*[old if new is None else new for old, new in pairs])
 
 
 @lru_cache(maxsize=4096)
 def as_uncertain(style: Style) -> Style:
     """Weaken a style that may not apply, so that it can show text but cannot hide it."""
-    return Style._make(
-        None if value is None or value is True else visible
-        for value, visible in zip(style, VISIBLE, strict=True)
-    )
+    pairs = zip(astuple(style), _VISIBLE_FIELDS, strict=True)
+    return Style(*[None if value is None or value is True else visible for value, visible in pairs])

@@ -8,8 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache, reduce
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from spamd.mail import css, markup
@@ -21,7 +22,7 @@ _Colours = frozenset[Colour | None]
 _PAGE = Style(colour=css.BLACK, background=css.WHITE)
 _UNKNOWN_PAGE = Style(colour=UNKNOWN, background=UNKNOWN)
 _SCHEME_NAMES = ("color-scheme", "supported-color-schemes")
-_DARK_SCHEME = re.compile(r"(?<!prefers-)color-schemes?\s*+:[^;{}]{0,80}?(?:dark|var\()", re.IGNORECASE)
+_DARK_SCHEME = re.compile(r"(?<!prefers-)color-schemes?\s*+:[^;{}]{0,80}?(?:dark|var\()")
 _SIMILAR_COLOUR_DISTANCE = 40  # the sum of the differences in red, green and blue
 _MAX_COMPARED = 50  # backgrounds or selectors; with more, searching the whole document is cheaper
 _MAX_CLASSES = 16
@@ -47,26 +48,26 @@ def remove_hidden(document: LexborHTMLParser, tags: set[str]) -> int:
     """Remove unreadable text from the document, and return how many characters that was."""
     # Inside SVG, style elements nest, and the whole text of each would repeat all the inner ones.
     sheets = document.tags("style") if "style" in tags else []
-    rules = css.parse_sheets((markup.text(node, deep=False), _always_applies(node)) for node in sheets)
+    sources = [markup.text(node, deep=False) for node in sheets]
+    rules = css.parse_sheets(zip(sources, map(_always_applies, sheets), strict=True))
     if rules is None:
         return 0
     candidates, backgrounds = _candidates(document, rules)
     if not candidates:
         return 0
-    page = _UNKNOWN_PAGE if _may_be_dark(document, sheets) else _PAGE
+    page = _UNKNOWN_PAGE if _may_be_dark(document, sources) else _PAGE
     search = _HiddenTextFinder(document, _ElementStyles(rules), backgrounds, page)
     hidden = [text for candidate in candidates for text in search.hidden_below(candidate)]
     return sum(map(_remove, hidden))
 
 
-def _may_be_dark(document: LexborHTMLParser, sheets: list[LexborNode]) -> bool:
+def _may_be_dark(document: LexborHTMLParser, sheets: list[str]) -> bool:
     """Return whether the page allows a dark scheme, in which the default is light text on a dark ground."""
-    styles = [markup.text(sheet, deep=False) for sheet in sheets]
-    styles += [node.attributes.get("style") or "" for node in document.css(_WITH_COLOUR_SCHEME)]
+    styles = sheets + [node.attributes.get("style") or "" for node in document.css(_WITH_COLOUR_SCHEME)]
     for attribute in (node.attributes.get for node in document.tags("meta")):
         if (attribute("name") or "").lower() in _SCHEME_NAMES:
             styles.append(f"color-scheme: {attribute('content')}")
-    return any(map(_DARK_SCHEME.search, styles))
+    return any("color-scheme" in style and _DARK_SCHEME.search(style) for style in map(str.lower, styles))
 
 
 def _always_applies(sheet: LexborNode) -> bool:
@@ -165,7 +166,7 @@ class _ElementStyles:
             style = css.overridden(style, css.parse_declarations(inline))
         if important is not UNSTYLED:
             style = css.merged(style, important)
-        return style._replace(clipped=False) if style.clipped and tag not in _CAN_CLIP else style
+        return replace(style, clipped=False) if style.clipped and tag not in _CAN_CLIP else style
 
     def _from_sheets(self, tag: str, classes: str | None, identifier: str | None) -> tuple[Style, Style]:
         """Return the merged style of all rules that may match, and that of the !important ones."""
@@ -230,7 +231,7 @@ def _attribute_colour(value: str | None) -> Colour | None:
 # Inheritance
 
 
-class _Inherited(NamedTuple):
+class _Inherited(Struct, frozen=True, cache_hash=True, gc=False):
     """The styles that an element's children inherit."""
 
     style: Style
@@ -299,7 +300,8 @@ def _enter(outer: _Inherited, tag: str | None, own: Style) -> _Inherited:
 @lru_cache(maxsize=4096)
 def _inherit(outer: Style, own: Style) -> Style:
     """Apply a child's style to its parent's. A child cannot undo the four properties named here."""
-    return css.overridden(outer, own)._replace(
+    return replace(
+        css.overridden(outer, own),
         undisplayed=outer.undisplayed or own.undisplayed,
         faded=outer.faded or own.faded,
         clipped=outer.clipped or own.clipped,

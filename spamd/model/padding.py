@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,11 @@ _FIELD_STARTS = np.arange(len(Field) + 1, dtype=np.uint32) << HASH_BITS
 class GoodWordAugmenter:
     def __init__(self) -> None:
         self._ham: deque[Features] = deque(maxlen=_HAM_KEPT)
-        self._random = np.random.default_rng(0)
+
+    @cached_property
+    def _random(self) -> "np.random.Generator":
+        """Made at first use, since a command that only judges need not import numpy.random."""
+        return np.random.default_rng(0)
 
     def remember(self, ham: Sequence[Features]) -> None:
         self._ham.extend(ham)

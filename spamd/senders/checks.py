@@ -20,9 +20,10 @@ from spamd.mail.extract import Extract
 from spamd.mail.message import Entity
 from spamd.networks import ascii_domain
 from spamd.senders import dkim, dmarc, dnsbl
-from spamd.senders.client import Origin, check_fcrdns, dkim_results_before_rewriting, find_origin
+from spamd.senders.client import Origin, dkim_results_before_rewriting, find_origin
 from spamd.senders.dmarc import AuthorDomains, DomainResult, NoPolicy, Policy
 from spamd.senders.dns import DOMAIN_NAME, CacheMissError, Lookups, Resolver
+from spamd.senders.fcrdns import check_fcrdns
 from spamd.senders.spf import SpfChecker, SpfResult
 
 MOST_DOMAINS = 10  # looked up in each DNSBL for one message, and as many hosts

@@ -1,4 +1,4 @@
-"""Finds the SMTP client that handed a message to the site, and checks its reverse DNS (FCrDNS).
+"""Finds the SMTP client that handed a message to the site.
 
 Received headers are read from the top, and only for as long as each was written by a server of ours, or of
 the provider that keeps the mailbox. Whatever cannot be determined is None.
@@ -6,8 +6,6 @@ the provider that keeps the mailbox. Whatever cannot be determined is None.
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from ipaddress import ip_address
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,7 +14,6 @@ from spamd.mail import authentication
 from spamd.mail.addresses import domain_of
 from spamd.mail.message import RELAY_MARK, Entity
 from spamd.networks import address_in, is_in
-from spamd.senders.dns import DnsQuestion, LookupFailedError, Lookups
 
 _THIS_MACHINE = ("127.0.0.1", "::1")
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10")
@@ -47,8 +44,6 @@ _FETCH = re.compile(r"imap\w*|pop3\w*")
 _AUTHENTICATED = re.compile(r"(?:e|utf8)smtps?a|mapi")
 _ENVELOPE_FROM = re.compile(r"\(envelope-from\s+<([^<>]*)>\)")
 _SRS = re.compile(r"SRS0[=+-][^=]+=[^=]+=(?P<domain>[^=]+)=(?P<local>.+)@[^@]+", re.IGNORECASE)
-
-_MOST_NAMES = 5  # PTR records that are followed
 
 
 class Origin(NamedTuple):
@@ -215,28 +210,3 @@ def _without_srs(sender: str, forwarder: str | None) -> str:
     found = _SRS.fullmatch(sender)
     is_rewritten_there = found and same_domain(domain_of(sender), forwarder or "")
     return f"{found['local']}@{found['domain']}" if found and is_rewritten_there else sender
-
-
-@lru_cache(maxsize=4096)
-def reverse_name(address: str) -> str:
-    """Return the name of an address's PTR record: 1.2.0.192.in-addr.arpa for 192.0.2.1."""
-    return ip_address(address.partition("%")[0]).reverse_pointer
-
-
-async def check_fcrdns(client: str, lookups: Lookups) -> str:
-    """Check that a name of the client resolves back to it. Return pass, fail, none or temperror."""
-    try:
-        names = (await lookups.get(DnsQuestion(reverse_name(client), "PTR"))).records[:_MOST_NAMES]
-    except LookupFailedError:
-        return "temperror"
-    questions = [DnsQuestion(name, "AAAA" if ":" in client else "A") for name in names]
-    for question in questions:
-        lookups.start(question)
-    result = "fail" if names else "none"
-    for question in questions:
-        try:
-            if client in map(address_in, (await lookups.get(question)).records):
-                return "pass"
-        except LookupFailedError:
-            result = "temperror"
-    return result

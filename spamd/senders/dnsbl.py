@@ -13,8 +13,8 @@ from typing import NamedTuple
 from spamd.config.dns_lists import DnsList
 from spamd.evidence.domains import same_domain
 from spamd.evidence.signs import ALLOW_LISTED, LISTED, WEAKLY_LISTED
-from spamd.senders.client import reverse_name
 from spamd.senders.dns import DnsQuestion, LookupFailedError, Lookups
+from spamd.senders.fcrdns import reverse_name
 
 # The test entries of section 5, for each kind of list.
 ALWAYS_LISTED = {"client": "2.0.0.127", "domains": "test", "hosts": "test"}
