@@ -1,6 +1,8 @@
-"""Mail through real Postfix, spamd and Dovecot, with spamd killed at random: make soak
+"""Mail through real Postfix, spamd and Dovecot in the position `full`, with spamd killed at random: make soak
 
-The worst spam is held through the kills. It is released at the end, by a command that is killed too.
+While each round of mail flows, users read what has come, digests go out, and the operator releases held mail
+and blocks a sender, whose unread mail a second look then moves. Some of the releasing commands are killed.
+The daemon is killed in the first half only, so that the second shows whether its memory is level.
 """
 
 import argparse
@@ -10,107 +12,217 @@ import re
 import signal
 import smtplib
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
+from benchmarks.speed import meters
+from spamd.store.store import open_store
 from tests.support import mail
 from tests.support.servers import Dovecot, Postfix
 from tests.support.site import COMMAND, Site
+from tests.support.waiting import free_port, program
 
-SENDERS, USERS = 4, 50
-RELEASED_AT_ONCE = 5000
-SAMPLES = mail.hams(300, seed=11) + mail.spams(200, seed=12)
+SENDERS, USERS = 4, 20
+ROUND = 1000  # messages
+LARGE_EVERY = 500
+CAMPAIGN_EVERY, HELD_BY_RULE_EVERY = 47, 53  # primes, so that all users get some
+RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
+LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
+TOLERATED_GROWTH = 1.15
+
+SAMPLES = mail.hams(300, seed=11) + mail.spams(100, seed=12)
+
+
+def campaign_domain(round_number):
+    return f"campaign{round_number}.example"
 
 
 def numbered(number):
-    awkward = b".\r\n.dot\r\nFrom here\r\n8 bit \xc3\xa9\r\n" * (1 if number % 500 else 20_000)
-    return b"X-Soak: %d\r\n" % number + SAMPLES[number % len(SAMPLES)] + awkward + b"number %d\r\n" % number
+    sample = SAMPLES[number % len(SAMPLES)]
+    if number % CAMPAIGN_EVERY == 0:
+        sample = mail.message(sender=f"offers@{campaign_domain(number // ROUND)}")
+    elif number % HELD_BY_RULE_EVERY == 0:
+        sample = mail.message(sender="offers@held.example")
+    awkward = b".\r\n.dot\r\nFrom here\r\n8 bit \xc3\xa9\r\n" * (1 if number % LARGE_EVERY else 20_000)
+    return b"X-Soak: %d\r\n" % number + sample + awkward + b"number %d\r\n" % number
+
+
+def address(user):
+    return f"user{user}@example.org"
 
 
 def send(port, numbers):
-    with smtplib.SMTP("127.0.0.1", port, "client.example", timeout=300) as client:
-        for number in numbers:
-            client.sendmail("writer@example.org", f"user{number % USERS}@example.org", numbered(number))
+    """Send each message until it is taken, as a mail server would. Return how many were refused for good."""
+    waiting, refused = list(numbers), 0
+    while waiting:
+        try:
+            with closing(smtplib.SMTP("127.0.0.1", port, "client.example", timeout=300)) as client:
+                while waiting:
+                    client.sendmail("writer@example.net", address(waiting[-1] % USERS), numbered(waiting[-1]))
+                    waiting.pop()
+        except smtplib.SMTPException as error:
+            if _reply_code(error) >= 500:
+                print(f"message {waiting.pop()} was refused: {error}")
+                refused += 1
+            time.sleep(0.5)
+    return refused
 
 
-def wait_for_queue(postfix):
-    for _ in range(3):  # a message may be between two queues during one look
-        postfix.wait(lambda: time.sleep(1) or not postfix.queued(), 1800)
+def _reply_code(error):
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return max(code for code, _ in error.recipients.values())
+    return getattr(error, "smtp_code", 0)
 
 
-def held_ids(site):
-    return [json.loads(line)["id"] for line in site.output("held", "--json").splitlines()]
+class Chain:
+    """The servers, and what the people at the site do."""
+
+    def __init__(self, site, stack):
+        self.site, milter = site, free_port()
+        self.dovecot = stack.enter_context(Dovecot())
+        self.postfix = stack.enter_context(
+            Postfix("postfix-full.cf", {11332: milter, 10024: site.port}, None)
+        )
+        site.train(mail.hams(100), mail.spams(100))
+        site.run("block", "held.example", "--action", "hold")
+        doveadm = f"{program('doveadm')} -c {self.dovecot.path}/dovecot.conf"
+        sources = [{"maildir": f"{self.dovecot.mail}/*/*/Maildir"}]
+        site.configure(
+            listen=[f"milter://127.0.0.1:{milter}", f"lmtp://127.0.0.1:{site.port}"],
+            deliver=f"lmtp://127.0.0.1:{self.dovecot.lmtp_port}",
+            full={"release_to": f"smtp://127.0.0.1:{self.postfix.return_port}"},
+            console=f"http://127.0.0.1:{free_port()}",
+            thresholds={"hold": 0.99},
+            learn={"interval": 5, "grace": "30s", "max_messages": LESSONS_KEPT, "sources": sources},
+            digest={"every": "30s", "from": "postmaster@example.org"},
+            recall={"automatic": True, "doveadm": doveadm},
+        ).serve()
+        stack.callback(site.stop)
+        self.released = 0
+
+    def read_mail(self, round_number):
+        """Mark all as read but the latest two campaigns, which are left for a second look."""
+        spared = [f'NOT FROM "{campaign_domain(each)}"' for each in (round_number, round_number - 1)]
+        for user in range(USERS):
+            with self.dovecot.login(address(user)) as client:
+                for folder in ("INBOX", "Junk"):
+                    client.select(folder)
+                    [unread] = client.uid("SEARCH", "UNSEEN", *spared)[1]
+                    if unread:
+                        client.uid("STORE", unread.replace(b" ", b","), "+FLAGS.SILENT", r"\Seen")
+
+    def block_campaign(self, round_number):
+        """Block its sender, and approve what earlier blocks call for, which may be past the daily limit."""
+        self.site.run("block", campaign_domain(round_number))
+        if self.site.metrics()["spamd_second_look_waiting"]:
+            self.site.run("second-look", "--approve")
+
+    def held_ids(self):
+        return [json.loads(line)["id"] for line in self.site.output("held", "--json").splitlines()]
+
+    def release(self, ids, *, kill_after=None):
+        """Run `spamd release`, and kill it after so many lines. What it fails to release stays held."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([*COMMAND, "release", *ids], env=self.site.environment, **pipes) as command:
+            for count, _ in enumerate(command.stdout, 1):
+                self.released += 1
+                if count == kill_after:
+                    command.kill()
+
+    def release_all(self):
+        ids = self.held_ids()
+        while ids:
+            self.release(ids[:RELEASED_AT_ONCE])
+            self.wait_for_queue()
+            before, ids = ids, self.held_ids()
+            assert ids != before, f"{len(ids)} messages cannot be released"
+
+    def wait_for_queue(self):
+        for _ in range(3):  # a message may be between two queues during one look
+            self.postfix.wait(lambda: time.sleep(1) or not self.postfix.queued(), 1800)
+
+    def second_look_moves(self):
+        with open_store(self.site.config) as store:
+            return store._database.value("SELECT count(*) FROM journal_outcomes WHERE moved_to IS NOT NULL")
 
 
-def release_all(site):
-    """Returns how many were held."""
-    ids = held_ids(site)
-    assert ids, "nothing was held"
-    command = [*COMMAND, "release", *ids[:RELEASED_AT_ONCE]]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=site.environment) as releasing:
-        for _ in range(min(len(ids), 100)):
-            releasing.stdout.readline()
-        releasing.kill()
-    while left := held_ids(site):
-        site.run("release", *left[:RELEASED_AT_ONCE])
-    return len(ids)
+def run_rounds(chain, messages, kills):
+    """Return how many messages were refused, and the daemon's megabytes after each round."""
+    site, rng, rounds = chain.site, random.Random(0), range(-(-messages // ROUND))
+    kills_by_round = Counter(rng.choices(rounds[: max(1, len(rounds) // 2)], k=kills))
+    refused, memory, started = 0, [], time.monotonic()
+    with ThreadPoolExecutor(SENDERS) as pool:
+        for round_number in rounds:
+            numbers = range(round_number * ROUND, min(messages, (round_number + 1) * ROUND))
+            senders = [pool.submit(send, chain.postfix.port, numbers[at::SENDERS]) for at in range(SENDERS)]
+            if round_number:
+                chain.block_campaign(round_number - 1)
+            for _ in range(kills_by_round[round_number]):
+                time.sleep(rng.uniform(0.5, 4))
+                site.stop(signal.SIGKILL)
+                site.serve()
+            if ids := chain.held_ids()[:RELEASED_EACH_ROUND]:
+                chain.release(ids, kill_after=rng.randint(1, 2 * len(ids)))
+            chain.read_mail(round_number)
+            refused += sum(sender.result() for sender in senders)
+            chain.postfix.wait(lambda: time.sleep(0.5) or chain.postfix.queued() < ROUND // 2, 1800)
+            memory.append(meters.megabytes(site.process.pid))
+            seconds = time.monotonic() - started
+            print(f"{numbers.stop:,} sent after {seconds:.0f} s; {memory[-1]:.0f} MB", file=sys.stderr)
+    return refused, memory
+
+
+def stored_mail(dovecot):
+    """Return how often each message and each digest is stored, and how many copies are damaged."""
+    copies, digests, damaged = Counter(), Counter(), 0
+    for path in [*dovecot.mail.glob("**/new/*"), *dovecot.mail.glob("**/cur/*")]:
+        stored = path.read_bytes()
+        if found := re.search(rb"\nX-Soak: (\d+)", stored):
+            number = int(found[1])
+            copies[number] += 1
+            damaged += not stored.endswith(numbered(number).replace(b"\r", b""))
+        else:
+            digests[mail.header(stored, "X-Spamd-Digest")] += 1
+    return copies, digests, damaged
 
 
 def soak(site, messages, kills):
-    rng = random.Random(0)
-    site.train(mail.hams(100), mail.spams(100))
-    with (
-        Dovecot() as dovecot,
-        Postfix(
-            "postfix-after-queue.cf", {10025: site.port}, f"lmtp:inet:127.0.0.1:{dovecot.lmtp_port}"
-        ) as postfix,
-    ):
-        sources = [{"maildir": f"{dovecot.mail}/*/*/Maildir"}]
-        site.configure(
-            deliver=f"smtp://127.0.0.1:{postfix.return_port}",
-            thresholds={"hold": 0.99},
-            learn={"interval": 5, "grace": 0, "sources": sources},
-        ).serve()
-        with ThreadPoolExecutor(SENDERS) as pool:
-            senders = [
-                pool.submit(send, postfix.port, range(first, messages, SENDERS)) for first in range(SENDERS)
-            ]
-            for moment in sorted(rng.sample(range(int(messages * 0.95)), kills)):
-                while site.log.count('reply="250') < moment:
-                    time.sleep(0.3)
-                time.sleep(rng.random())
-                site.stop(signal.SIGKILL)
-                site.serve()
-        for sender in senders:
-            sender.result()
-        wait_for_queue(postfix)
-        held = release_all(site)
-        wait_for_queue(postfix)
-        copies, damaged, verdicts = Counter(), 0, Counter()
-        for path in dovecot.mail.glob("**/new/*"):
-            stored = path.read_bytes()
-            number = int(re.search(rb"\nX-Soak: (\d+)", stored)[1])
-            copies[number] += 1
-            damaged += not stored.endswith(numbered(number).replace(b"\r", b""))
-            verdicts[mail.header(stored[:2000], "X-Spam-Verdict") or "released"] += 1
-        lost, bounced = messages - len(copies), postfix.log.count("status=bounced")
-        print(
-            f"{messages} sent, {kills} kills, {postfix.log.count('status=deferred')} deferrals; "
-            f"{held} held; verdicts {dict(verdicts)}"
-        )
-        print(f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}")
-        return lost + damaged + bounced
+    """Return what went wrong."""
+    with ExitStack() as stack:
+        chain = Chain(site, stack)
+        refused, memory = run_rounds(chain, messages, kills)
+        chain.wait_for_queue()
+        released_meanwhile = chain.released
+        chain.release_all()
+        site.stop()  # so that nothing moves while it is counted
+        copies, digests, damaged = stored_mail(chain.dovecot)
+        moves, bounced = chain.second_look_moves(), refused + chain.postfix.log.count("status=bounced")
+    lost, quarter = messages - len(copies), max(1, len(memory) // 4)
+    earlier, later = max(memory[-2 * quarter : -quarter] or memory), max(memory[-quarter:])
+    print(
+        f"{messages:,} sent, {kills} kills; {released_meanwhile:,} released meanwhile and "
+        f"{chain.released - released_meanwhile:,} at the end; {len(digests):,} digests; "
+        f"{moves:,} moved by a second look\n"
+        f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
+        f"memory at most: {earlier:.0f} MB in the third quarter, {later:.0f} MB in the fourth"
+    )
+    faults = {
+        "mail was lost, damaged or bounced": lost or damaged or bounced,
+        "a digest came twice": digests.total() > len(digests),
+        "memory grew": later > TOLERATED_GROWTH * earlier,
+        "the daemon logged a traceback": "Traceback" in site.log,
+        "releases, digests or second looks did not happen": not (released_meanwhile and digests and moves),
+    }
+    return [fault for fault, has_happened in faults.items() if has_happened]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--messages", type=int, default=50_000)
+    parser.add_argument("--messages", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=25)
     with tempfile.TemporaryDirectory() as scratch:
-        site = Site(scratch)
-        try:
-            raise SystemExit(bool(soak(site, **vars(parser.parse_args()))))
-        finally:
-            site.stop()
+        sys.exit("; ".join(soak(Site(scratch), **vars(parser.parse_args()))) or None)
