@@ -23,7 +23,7 @@ SECTIONS = {
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description="Run it on a quiet machine.")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; else all")
-    parser.add_argument("--classified", type=int, default=30_000, help="messages for `classify`")
+    parser.add_argument("--classified", type=int, default=6000, help="messages for `classify`")
     parser.add_argument("--learned", type=int, default=200_000, help="messages in the large store")
     parser.add_argument("--per-account", type=int, default=2000, help="messages in each account")
     sizes = parser.parse_args()

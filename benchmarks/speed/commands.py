@@ -2,11 +2,12 @@
 
 import shutil
 import time
+from functools import partial
 
 import numpy as np
 
 from benchmarks.speed.meters import ONE_CORE, timed
-from benchmarks.speed.workload import DEFAULT_MODEL, repeated, stream, write_mboxes
+from benchmarks.speed.workload import DEFAULT_MODEL, WORKLOADS, repeated, stream, write_mboxes
 from spamd import MultinomialNB
 from tests.support import mail
 from tests.support.site import COMMAND, Site
@@ -20,7 +21,6 @@ DOCUMENTS, TOKENS_EACH, VOCABULARY, DOCUMENTS_AT_ONCE = 1_000_000, 12, 100_000, 
 def batch(folder, sizes):
     ham, spam = write_mboxes(folder / "in", stream())
     site, wordlist = Site(folder / "batch", model=DEFAULT_MODEL), folder / "wordlist"
-    many = site.mbox(raw for _, raw in repeated(sizes.classified))
 
     def bogofilter(option, mbox):
         command = [*ONE_CORE, program("bogofilter"), "-C", "-d", wordlist, "-M", option]
@@ -35,13 +35,16 @@ def batch(folder, sizes):
         shutil.rmtree(site.store.parent, ignore_errors=True)
         return timed([*wrapper, *COMMAND, "train", "--ham", ham, "--spam", spam], site.environment).seconds
 
-    def classify(wrapper, mbox=many):
+    def classify(mbox, wrapper):
         return timed([*wrapper, *COMMAND, "classify", mbox], site.environment).seconds
 
     _compare(f"train {len(stream()):,}", train_bogofilter, train)
-    _compare(f"classify {sizes.classified:,}", lambda: bogofilter("-T", many), classify)
+    for name, workload in WORKLOADS.items():
+        many = site.mbox(raw for _, raw in repeated(sizes.classified, workload))
+        work = f"classify {sizes.classified:,}, {name}"
+        _compare(work, partial(bogofilter, "-T", many), partial(classify, many))
     one = site.mbox([mail.HAM])
-    print(f"classify one message: {min(classify([], one) for _ in range(5)):.2f} s")
+    print(f"classify one message: {min(classify(one, []) for _ in range(5)):.2f} s")
 
 
 def _compare(work, peer, ours):

@@ -1,6 +1,5 @@
 """The daemon: its throughput beside the peers', and its latency and memory with a large store."""
 
-import random
 import re
 import shutil
 import threading
@@ -28,6 +27,7 @@ from tests.support import mail
 from tests.support.site import Site
 
 TRIES = 2
+PASSES = 2  # over the recent mail, which is only a thousand messages
 JOURNAL_TURN = 500  # messages
 LATENCY_SECONDS = 15
 LARGE = mail.on_the_wire(mail.SPAM + b"Claim your prize, line after line after line.\n" * 560_000)  # 25 MB
@@ -51,13 +51,14 @@ def speed(port, pids, work, clients=20, tries=TRIES):
 
 
 def throughput(folder, _sizes):
-    site, scans, deliveries = trained_site(folder, len(stream())), jobs(load.spamc), jobs(load.smtp)
+    site = trained_site(folder, len(stream()))
+    scans, deliveries = jobs(load.spamc) * PASSES, jobs(load.smtp) * PASSES
     with peers.rspamd_bayes(folder / "bayes", stream()) as peer:
-        bayes = speed(*peer, jobs(load.http))
+        bayes = speed(*peer, jobs(load.http) * PASSES)
     print(f"rspamd, Bayes alone: {bayes}")
     print(f"rspamd, with its local rules: {peers.in_own_network(rspamd_with_rules, folder)}")
     with peers.spamassassin(folder / "assassin", *write_mboxes(folder / "some", stream()[::6])) as peer:
-        print(f"SpamAssassin: {speed(*peer, scans[::40], clients=2, tries=1)}")
+        print(f"SpamAssassin: {speed(*peer, scans[::60], clients=2, tries=1)}")
 
     def report(name, work):
         ours = speed(site.port, [site.process.pid], work)
@@ -77,12 +78,12 @@ def throughput(folder, _sizes):
 
 def rspamd_with_rules(folder):
     with peers.rspamd_with_rules(folder / "rules", stream()[::6]) as peer:
-        return str(speed(*peer, jobs(load.http)[::6]))
+        return str(speed(*peer, jobs(load.http)))
 
 
 def journal(folder, _sizes):
     """Two daemons take short turns, since the machine's own speed drifts by more than the journal costs."""
-    trained, deliveries = trained_site(folder, len(stream())), jobs(load.smtp)
+    trained, deliveries = trained_site(folder, len(stream())), jobs(load.smtp) * 2 * PASSES
     with load.sink() as sink, ExitStack() as stack:
         sites = {}
         for name, settings in (("off", {"journal": "off"}), ("on", {})):
@@ -105,8 +106,7 @@ def journal(folder, _sizes):
 
 def large_store(folder, sizes):
     trained_site(folder, sizes.learned // 10)
-    site, deliveries = trained_site(folder, sizes.learned), jobs(load.smtp)
-    random.Random(0).shuffle(deliveries)
+    site, deliveries = trained_site(folder, sizes.learned), jobs(load.smtp) * PASSES
     with load.sink() as sink:
         started = time.perf_counter()
         with relaying(site, sink):
@@ -125,7 +125,7 @@ def _latencies(site, sink, deliveries, per_second):
     def report(name, port=site.port, rate=per_second):
         seconds = load.latencies(port, deliveries, rate, LATENCY_SECONDS)
         median, p99 = 1000 * np.percentile(seconds, [50, 99])
-        print(f"at {rate:.0f}/s, {name}: median {median:.1f} ms, p99 {p99:.1f} ms")
+        print(f"at {rate:.0f}/s, {name}: median {median:.1f} ms, p99 {p99:.1f} ms = {p99 / median:.1f}x")
         return p99
 
     def send_large_messages():

@@ -19,7 +19,7 @@ TURN = 250  # messages
 
 def cost(folder, _sizes):
     """Two daemons take short turns, since the machine's own speed drifts by more than the rules cost."""
-    trained, deliveries = trained_site(folder, len(stream())), jobs(load.smtp)
+    trained, deliveries = trained_site(folder, len(stream())), jobs(load.smtp, stream)
     with load.sink() as sink, ExitStack() as stack:
         sites = {}
         for count in (0, RULES):

@@ -1,6 +1,7 @@
 """The mail that is used, and sites that have learned it."""
 
 import itertools
+import random
 import shutil
 from contextlib import contextmanager
 from functools import cache
@@ -9,16 +10,30 @@ from benchmarks.speed.meters import timed
 from corpora import synthetic
 from tests.support import mail
 from tests.support.site import COMMAND, Site
+from tests.support.waiting import free_port
 
 DEFAULT_MODEL = {"slots": 1 << 22}  # tests use a smaller table
+RECENT_SETS = ("recent-a", "phish-a", "wanted-a")
 
 
 def stream():
+    """Mail of 2002. Every filter is trained on it, since the recent sets give their labels away."""
     return mail.public_stream("spamassassin")
 
 
-def repeated(count):
-    return itertools.islice(itertools.cycle(stream()), count)
+@cache
+def recent():
+    """Today's mail, mostly HTML, in a fixed shuffled order."""
+    messages = [message for name in RECENT_SETS for message in mail.public_stream(name)]
+    random.Random(0).shuffle(messages)
+    return messages
+
+
+WORKLOADS = {"recent mail": recent, "mail of 2002": stream}
+
+
+def repeated(count, workload=stream):
+    return itertools.islice(itertools.cycle(workload()), count)
 
 
 def distinct(count):
@@ -27,9 +42,9 @@ def distinct(count):
         yield spam, b"Message-ID: <%d@copy>\n" % number + raw + b"\ncopy%d ref%d\n" % (number, number * 7)
 
 
-def jobs(protocol):
-    """The stream as a client of `load` sends it."""
-    return [protocol(mail.on_the_wire(raw)) for _, raw in stream()]
+def jobs(protocol, workload=recent):
+    """The messages as a client of `load` sends them."""
+    return [protocol(mail.on_the_wire(raw)) for _, raw in workload()]
 
 
 def write_mboxes(folder, labelled):
@@ -43,7 +58,7 @@ def write_mboxes(folder, labelled):
 
 @cache
 def trained_site(folder, count):
-    site = Site(folder / f"site{count}", model=DEFAULT_MODEL, learn={"interval": 60})
+    site = Site(folder / f"site{count}", model=DEFAULT_MODEL, learn={"interval": 60}, **everything_on())
     ham, spam = write_mboxes(site.path / "in", distinct(count))
     run = timed([*COMMAND, "train", "--ham", ham, "--spam", spam], site.environment)
     print(
@@ -66,3 +81,13 @@ def serving(site, *wrapper, **settings):
 def relaying(site, sink, *wrapper, **settings):
     ends = {"listen": f"smtp://127.0.0.1:{site.port}", "deliver": f"smtp://127.0.0.1:{sink}"}
     return serving(site, *wrapper, **ends, **settings)
+
+
+def everything_on():
+    """Return the settings for all but the DNS and ClamAV. A second look has no mailbox to open."""
+    return {
+        "console": f"http://127.0.0.1:{free_port()}",
+        "outgoing": {"max_recipients": 300, "max_spam": 5},
+        "digest": {"every": "1d", "from": "postmaster@example.org"},
+        "recall": {"automatic": True, "doveadm": "off"},
+    }
