@@ -154,7 +154,8 @@ class Sweeper:
         lessons = _lessons_on(store, {entry.identity or b"" for entry in entries})
         requests = [RescanRequest(entry, lessons.get(entry.identity or b"", ())) for entry in entries]
         judged: set[WatchedCopy] = set()
-        for entry, (moves, overrun) in zip(entries, pool.read(requests), strict=True):
+        results = pool.read(requests, rescan.seconds_for(requests))
+        for entry, (moves, overrun) in zip(entries, results, strict=True):
             if moves is None:
                 _log.warning("message %s gets no second look: %s", entry.id, overrun)
                 continue

@@ -23,7 +23,7 @@ from spamd.policy.conditions import Traits
 from spamd.policy.decision import GTUBE, Decision, Facts, decide, thresholds_of
 from spamd.policy.rules import Recipient, RuleMatch, Sender, recipient_at
 from spamd.policy.second_look import Place, Report, Reports, UnreadCopy, reconsider
-from spamd.sandbox.pool import BlockingPool
+from spamd.sandbox.pool import READ_SECONDS, BlockingPool
 from spamd.store.extracts import DAMAGED, unpack
 from spamd.store.journal import Entry, RecipientOutcome
 from spamd.store.ledger import Event
@@ -31,6 +31,7 @@ from spamd.store.store import Store
 from spamd.training.teaching import whole_message_pool
 
 BATCH = 32  # messages
+_SECONDS_PER_COPY = 0.5  # of processor time: on a large site, the guard compares a copy with many reports
 
 
 class RescanRequest(NamedTuple):
@@ -70,6 +71,11 @@ def place_of(outcome: RecipientOutcome) -> Place:
 
 def rescan_pool(config: Config, state: ModelState, reports: Reports) -> RescanPool:
     return BlockingPool(_Rescanner(config, state, reports).rescan, [Depth.WHOLE])
+
+
+def seconds_for(requests: Iterable[RescanRequest]) -> float:
+    """Return the processor time that judging them may take."""
+    return READ_SECONDS + _SECONDS_PER_COPY * sum(len(request.entry.outcomes) for request in requests)
 
 
 def read_reports(store: Store, config: Config, lessons: Sequence[Event]) -> Iterator[tuple[Event, Report]]:

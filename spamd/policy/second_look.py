@@ -6,7 +6,7 @@ something else calls for:
 - an override, which is always the operator's or the recipient's own;
 - lessons since its arrival, if the score stays clear when those of any one other user are left out;
 - out of Junk or hold, mail from the same sender that the recipient has read and kept. That is nobody's
-  word, so it never seconds another user's report.
+  word, so the score must stay clear without any one other user's reports.
 
 For each sweep the caller supplies `Reports`: it passes the ledger's standing lessons of the last
 `REPORTS_WITHIN` seconds through `latest_reports`, and makes each a `Report.of`, which it may keep.
@@ -19,11 +19,13 @@ The caller sees to the rest: that the copy is unread, untouched and recent, and 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spamd.config.settings import Thresholds
 from spamd.config.values import DAY
@@ -41,14 +43,13 @@ from spamd.policy.decision import Action, Decision
 REPORTS_WITHIN = 2 * DAY
 _REPORTS_OF_EACH = 500  # owner and kind of lesson, so that nobody can crowd out the others
 _FILED_SPAM = 2000  # of the whole site: spam that was left in Junk is plentiful, and its keys take memory
+_MOST_GROUPS = 32  # of voters that are left out in turn: each costs a scoring of the copy
 _LEAST_PROBABILITY = 1e-15  # the journal's may have been rounded to 0 or 1
 
 # `python -m benchmarks.site_second_look` shows what another value does.
 _MARGIN = 0.3  # past the spam threshold, in log-odds: taking good mail out of an inbox is the worse mistake
 _ESTIMATE_MARGIN = 0.4  # on top of that, for a score without one user's lessons, which is only an estimate
-_SUPPORT = (
-    0.3  # what the lessons that remain must add to the log-odds, or the change says nothing of this mail
-)
+_SUPPORT = 0.3  # what the remaining lessons must add to the log-odds, or they say nothing of this mail
 
 
 class Place(StrEnum):
@@ -151,9 +152,10 @@ class Reports:
     def backing(self, copy: UnreadCopy, thresholds: Thresholds, *, spam: bool) -> str | None:
         """Return what speaks for the new label besides the score, or None if it hangs on one other user."""
         since_arrival = [report for report in self._all if report.time >= copy.arrived]
-        if reason := _Influence(copy, since_arrival, spam).backing(thresholds):
-            return reason
-        if not spam and self._is_sender_kept(copy):
+        influence = _Influence(copy, since_arrival, thresholds, spam=spam)
+        if influence.is_backed():
+            return influence.reason()
+        if not spam and self._is_sender_kept(copy) and influence.is_clear_without_each():
             return "its recipient reads and keeps this sender's mail"
         return None
 
@@ -221,73 +223,111 @@ def _arrival_log_odds(copy: UnreadCopy) -> float:
     return logit(min(max(copy.arrival_probability, _LEAST_PROBABILITY), 1 - _LEAST_PROBABILITY))
 
 
+class _AgreeingMessage(NamedTuple):
+    """A message that has been given a copy's new label."""
+
+    voters: set[str]
+    is_marked: bool  # on purpose
+    is_from_sender: bool  # the copy's
+    has_key: NDArray[np.bool_]  # for each of the copy's keys
+
+
+def _agreeing_messages(reports: Iterable[Report], features: Features) -> list[_AgreeingMessage]:
+    """Gather reports by message. One who only left it in Junk does not second one who has marked it."""
+    by_message = defaultdict(list)
+    for report in reports:
+        by_message[report.message].append(report)
+    sender, found = senders.vouching_key(features), []
+    for alike in by_message.values():
+        marks, keys = [report for report in alike if report.is_deliberate], alike[0].keys
+        voters = {report.voter for report in marks or alike}
+        has_key = keys.take(keys.searchsorted(features.keys), mode="clip") == features.keys
+        found.append(_AgreeingMessage(voters, bool(marks), alike[0].sender == sender, has_key))
+    return found
+
+
 class _Influence:
     """What each voter's lessons since a copy's arrival have done to its score."""
 
-    def __init__(self, copy: UnreadCopy, reports: Sequence[Report], spam: bool) -> None:
-        self._copy, self._spam = copy, spam
+    def __init__(
+        self, copy: UnreadCopy, reports: Sequence[Report], thresholds: Thresholds, *, spam: bool
+    ) -> None:
+        self._copy, self._thresholds, self._spam = copy, thresholds, spam
         self._lessons = Counter(report.voter for report in reports)
-        self._agreeing = [report for report in reports if report.spam == spam and len(report.keys)]
-        self._has_key = {
-            report.message: np.isin(copy.features.keys, report.keys, assume_unique=True)
-            for report in self._agreeing
-        }
+        agreeing = [report for report in reports if report.spam == spam and len(report.keys)]
+        self._voters = {report.voter for report in agreeing}
+        self._messages = _agreeing_messages(agreeing, copy.features)
         admins = {report.voter for report in reports if report.owner in copy.users} - set(copy.users)
         self._trusted = {
-            "its recipient": copy.users,
+            "its recipient": set(copy.users),
             "its domain's admin": admins,
-            "the operator": [OPERATOR],
+            "the operator": {OPERATOR},
         }
+        self._others = set(self._lessons).difference(*self._trusted.values())
 
-    def backing(self, thresholds: Thresholds) -> str | None:
-        """Return what backs the new label, or None if the score is not clear without each other user."""
-        copy, voters = self._copy, {report.voter for report in self._agreeing}
-        if not voters:
-            return None
-        with_all, with_none = self._without(()), self._without(voters)
-        if self._gain(with_none, with_all) < _SUPPORT:
-            return None
+    def is_backed(self) -> bool:
+        """Return whether lessons support the new label, and the score is clear, without each other user."""
+        if not self._voters:
+            return False
+        with_none = self._score_without(self._messages, self._voters)
+        if self._gain(with_none, self._with_all) < _SUPPORT:
+            return False
         # Refits, calibration and kept mail move scores too. That drift cannot be traced to a lesson.
-        drift = max(0.0, self._gain(_arrival_log_odds(copy), with_none))
-        for voter in set(self._lessons).difference(*self._trusted.values()):
-            remaining = self._without([voter]) if voter in voters else with_all
-            own_drift = drift * self._share_of_drift(voter)
-            probability = sigmoid(
-                remaining - own_drift - _ESTIMATE_MARGIN if self._spam else remaining + own_drift
-            )
-            is_supported = self._gain(with_none, remaining) >= _SUPPORT
-            if not is_supported or not _is_clear(probability, thresholds, spam=self._spam):
-                return None
-        return self._reason(with_all)
+        drift = max(0.0, self._gain(_arrival_log_odds(self._copy), with_none))
+        for group, remaining in self._without_each():
+            own_drift = drift * self._share_of_drift(group)
+            cautious = remaining - own_drift - _ESTIMATE_MARGIN if self._spam else remaining + own_drift
+            if self._gain(with_none, remaining) < _SUPPORT or not self._is_clear(cautious):
+                return False
+        return True
 
-    def _reason(self, with_all: float) -> str:
+    def is_clear_without_each(self) -> bool:
+        """Return whether the score is clear without the reports of each other user who made any."""
+        return all(
+            self._is_clear(remaining) for group, remaining in self._without_each() if group & self._voters
+        )
+
+    def reason(self) -> str:
         label = "spam" if self._spam else "good"
         for name, voters in self._trusted.items():
-            has_marked = any(report.is_deliberate and report.voter in voters for report in self._agreeing)
-            if has_marked and self._gain(self._without(voters), with_all) >= _SUPPORT:
+            marked = [each for each in self._messages if each.is_marked and each.voters <= voters]
+            if marked and self._gain(self._score_without(marked, voters), self._with_all) >= _SUPPORT:
                 return f"{name} marked similar mail as {label}"
         return f"similar mail has since been learned as {label}"
 
-    def _share_of_drift(self, voter: str) -> float:
-        """Return the part that is put down to the voter: by their number of lessons, or else all of it.
+    def _without_each(self) -> Iterator[tuple[set[str], float]]:
+        """Yield each other voter, with the log-odds without them. Many voters are left out in groups."""
+        agreeing = sorted(self._others & self._voters)
+        for start in range(min(len(agreeing), _MOST_GROUPS)):
+            group = set(agreeing[start::_MOST_GROUPS])
+            only_theirs = [message for message in self._messages if message.voters <= group]
+            # One member's uncorroborated counts would offset what another member has added.
+            teachers = group if len(group) == 1 else ()
+            yield group, self._score_without(only_theirs, teachers)
+        if rest := self._others - self._voters:
+            yield rest, self._with_all
+
+    def _share_of_drift(self, voters: Collection[str]) -> float:
+        """Return the most that is put down to one of them: by their number of lessons, or else all of it.
 
         Mail that one user keeps counts as good for everybody, and reports past the limit are not known.
         """
-        if not self._spam or self._lessons[voter] >= _REPORTS_OF_EACH:
-            return 1.0
-        return self._lessons[voter] / self._lessons.total()
+        lessons = max(self._lessons[voter] for voter in voters)
+        return lessons / self._lessons.total() if self._spam and lessons < _REPORTS_OF_EACH else 1.0
 
-    def _without(self, voters: Collection[str]) -> float:
-        """Return the copy's log-odds without the messages that only those voters have taught."""
-        features = self._copy.features
-        remaining = {report.message for report in self._agreeing if report.voter not in voters}
-        gone = {report.message: report for report in self._agreeing if report.message not in remaining}
-        counts = np.zeros(len(features.keys))
-        for message in gone:
-            counts += self._has_key[message]
-        sender = senders.vouching_key(features)
-        of_sender = sum(report.sender == sender for report in gone.values())
-        return self._copy.score_without(LeftOut(self._spam, counts, list(map(user_key, voters)), of_sender))
+    @cached_property
+    def _with_all(self) -> float:
+        return self._score_without((), ())
+
+    def _score_without(self, messages: Sequence[_AgreeingMessage], teachers: Collection[str]) -> float:
+        counts = np.zeros(len(self._copy.features.keys))
+        for message in messages:
+            counts += message.has_key
+        of_sender = sum(message.is_from_sender for message in messages)
+        return self._copy.score_without(LeftOut(self._spam, counts, list(map(user_key, teachers)), of_sender))
+
+    def _is_clear(self, log_odds: float) -> bool:
+        return _is_clear(sigmoid(log_odds), self._thresholds, spam=self._spam)
 
     def _gain(self, before: float, after: float) -> float:
         """Return how far those log-odds went towards the new label."""

@@ -54,8 +54,9 @@ def reason(place, probability, reports=(), *, pinned=None, action=Action.DELIVER
     """
 
     def score_without(left_out):
-        near_copies = [each for each in reports if each.keys is NEAR_COPY.keys and each.spam == left_out.spam]
-        left_in = sum(each.time >= ARRIVED for each in near_copies) - np.median(left_out.counts)
+        agreeing = [each for each in reports if each.spam == left_out.spam and each.time >= ARRIVED]
+        near_copies = {each.message for each in agreeing if each.keys is NEAR_COPY.keys}
+        left_in = len(near_copies) - np.median(left_out.counts)
         return logit(probability if left_in > 0 else drifted)
 
     copy = UnreadCopy(place, [READER], MESSAGE, score_without, (), ARRIVED, 0.7, None)._replace(**fields)
@@ -86,6 +87,36 @@ def test_a_move_takes_two_people_or_the_operator_or_the_recipient(place, spam):
     assert after(report(ANN, spam), kept(BOB)) is None
 
 
+def test_a_copy_left_in_junk_does_not_second_the_user_who_marked_that_message():
+    marked = report(ANN, True)
+    left_in_junk = report(BOB, True, source=AUTOLEARN)._replace(message=marked.message)
+
+    def after(*reports):
+        return reason(Place.INBOX, 0.99, reports)
+
+    assert after(marked, left_in_junk) is None
+    assert after(marked, left_in_junk._replace(is_deliberate=True))
+
+
+def test_the_reason_says_marked_only_if_the_marked_mail_is_similar():
+    reports = [report(READER, True, source=AUTOLEARN), report(READER, True, UNRELATED)]
+    assert reason(Place.INBOX, 0.99, reports) == "similar mail has since been learned as spam"
+
+
+def test_many_voters_cost_few_scorings_and_none_of_them_alone_moves_mail():
+    crowd = [report(f"user{number}@example.org", True, UNRELATED) for number in range(500)]
+    assert reason(Place.INBOX, 0.99, [*crowd, report(ANN, True)]) is None
+    assert reason(Place.INBOX, 0.99, [*crowd, report(ANN, True), report(BOB, True)])
+    scorings = []
+
+    def score_without(left_out):
+        scorings.append(left_out)
+        return 0.0 if len(left_out.teachers) == len(crowd) else 9.0
+
+    assert reason(Place.INBOX, 0.99, crowd, score_without=score_without)
+    assert len(scorings) < 50
+
+
 def test_drift_is_put_down_to_each_user_by_their_number_of_lessons():
     def after(place, spam, probability, drifted, lessons_of_ann):
         reports = [report(ANN, spam), report(BOB, spam), *[kept(ANN, UNRELATED)] * lessons_of_ann]
@@ -107,6 +138,8 @@ def test_mail_that_the_recipient_keeps_vouches_for_its_sender_and_not_for_a_forg
     assert reason(Place.JUNK, 0.01, [kept(READER)]) == "its recipient reads and keeps this sender's mail"
     assert reason(Place.JUNK, 0.01, [kept(ANN), kept(BOB), kept(READER, UNRELATED)]) is None
     assert reason(Place.JUNK, 0.01, [kept(READER, time=BEFORE)]) is None
+    assert reason(Place.JUNK, 0.01, [kept(READER), report(ANN, False)]) is None
+    assert reason(Place.JUNK, 0.01, [kept(READER), report(ANN, False)], drifted=0.01)
     assert reason(Place.JUNK, 0.01, [kept(READER, SAME_SENDER._replace(proven=7))]) is None
     assert reason(Place.JUNK, 0.01, [kept(READER)], features=MESSAGE._replace(signs=("dmarc-fail",))) is None
 
@@ -174,6 +207,15 @@ def test_a_user_who_junks_everything_moves_nothing_until_a_second_agrees(hams, s
     assert moved == 0 < unguarded
     moved, _ = office.moves_after(taught_by(BOB, spam[-UNREAD_SPAM:], CORRECTION))
     assert moved > 0
+
+
+def test_a_crowd_that_rescues_good_mail_does_not_second_a_user_who_rescues_spam():
+    ham, spam = shuffled_mail()
+    unread = spam[-UNREAD_SPAM:]
+    office = Office(ham[:150] + spam[:60], unread)
+    crowd = [taught_by(f"user{at}@example.org", [ham[-at]], CORRECTION)[0] for at in range(1, 71)]
+    moved, unguarded = office.moves_after(crowd + taught_by(ANN, unread, CORRECTION, spam=False))
+    assert moved == 0 < unguarded
 
 
 def test_reports_of_other_mail_do_not_second_a_user_who_rescues_spam():
