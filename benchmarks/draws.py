@@ -21,9 +21,9 @@ def parser(description, draws=DRAWS):
     return found
 
 
-def measured(measure, cases, draws, processes):
+def measured(measure, cases, draws, processes, first_draw=0):
     """Return, for each case and each name of a figure, the values of all draws."""
-    jobs = [(case, draw) for case in cases for draw in range(draws)]
+    jobs = [(case, draw) for case in cases for draw in range(first_draw, first_draw + draws)]
     found = {case: {} for case in cases}
     for (case, _), figures in zip(jobs, _results(measure, jobs, processes), strict=True):
         for name, value in figures.items():

@@ -1,7 +1,7 @@
 """Where mail lies when it is read, with a second look: python -m benchmarks.site_second_look [CASE...]
 
-A case is a variant of the simulated site, or a public stream. Each is replayed without a second look, with
-one, and with one that lacks the guard against one user's word.
+A case is a variant of the simulated site, or a public stream. Each is replayed without a second look and
+with one. Its constants were chosen on draws 0 to 4, chiefly on 0 to 2.
 
 The site goes in steps of three hours, and each user reads at an hour of their own. In a stream, each message
 goes to one of twenty users, who reads and labels it after a random wait. A label is a report only if it
@@ -10,6 +10,7 @@ contradicts where the message lies.
 
 import heapq
 import random
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import draws, site
@@ -26,7 +27,7 @@ SITE_STEP = 3 * HOUR
 MEAN_WAIT, SWEEP_EVERY = 100, 25  # messages
 PACE = DAY / 200  # between a stream's messages, as at the simulated site
 WRONG_LABELS = 0.03
-SWEEPERS = {"without": None, "with": Sweeper, "unguarded": UnguardedSweeper}
+SWEEPERS = {"without": None, "with": Sweeper}
 
 
 class Outcome(NamedTuple):
@@ -81,10 +82,10 @@ def outcomes(case, draw, sweeper):
     return stream_outcomes(case, draw, sweeper)
 
 
-def figures(case, draw):
+def figures(case, draw, sweepers):
     """where mail lies when it is read, % of each kind; moves in messages"""
     found = {}
-    for name, sweeper in SWEEPERS.items():
+    for name, sweeper in sweepers.items():
         replayed = outcomes(case, draw, sweeper)
         for truth, heading in (("spam", "spam in inboxes"), ("good", "good mail in Junk")):
             own = [outcome for outcome in replayed if outcome.truth == truth]
@@ -101,10 +102,14 @@ def main():
     parser = draws.parser(__doc__)
     cases = (*site.VARIANTS, *STREAMS)
     parser.add_argument("cases", nargs="*", default=cases, help=", ".join(cases))
+    parser.add_argument("--first-draw", type=int, default=0)
+    parser.add_argument("--unguarded", action="store_true", help="also without the guard against one user")
     options = parser.parse_intermixed_args()
     if unknown := [case for case in options.cases if case not in cases]:
         parser.error(f"unknown: {', '.join(unknown)}. Choose from: {', '.join(cases)}")
-    by_case = draws.measured(figures, options.cases, options.draws, options.processes)
+    sweepers = SWEEPERS | {"unguarded": UnguardedSweeper} if options.unguarded else SWEEPERS
+    measure = partial(figures, sweepers=sweepers)
+    by_case = draws.measured(measure, options.cases, options.draws, options.processes, options.first_draw)
     draws.print_draws(figures.__doc__, by_case, each=options.each)
 
 
