@@ -9,6 +9,8 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
+from functools import cache
 
 _FORK_SERVER = multiprocessing.get_context("forkserver")
 _FORK_SERVER.set_forkserver_preload(["tests.support.imported"])
@@ -20,7 +22,8 @@ class ForkedCommand:
     def __init__(self, arguments, env, stdin=os.devnull, stdout=os.devnull, stderr=os.devnull):
         self.args = list(map(str, arguments))
         streams = tuple(map(str, (stdin, stdout, stderr)))
-        self._process = _FORK_SERVER.Process(target=_run, args=(self.args, dict(env), os.getcwd(), streams))
+        given = (self.args, dict(env), os.getcwd(), streams, _compiled_templates().name)
+        self._process = _FORK_SERVER.Process(target=_run, args=given)
         self._process.start()
         self.pid = self._process.pid
         atexit.register(self._process.kill)  # or the tests would wait for one that a failure left running
@@ -50,9 +53,21 @@ class ForkedCommand:
         self._process.kill()
 
 
-def _run(arguments, environment, folder, streams):
+@cache
+def _compiled_templates():
+    """A folder that this run's consoles share, since compiling is most of the time that a new one takes."""
+    folder = tempfile.TemporaryDirectory(prefix="templates")
+    atexit.register(folder.cleanup)
+    return folder
+
+
+def _run(arguments, environment, folder, streams, compiled_templates):
+    from jinja2 import FileSystemBytecodeCache
+
+    from spamd import pages
     from spamd.cli import main
 
+    pages.OPTIONS["bytecode_cache"] = FileSystemBytecodeCache(compiled_templates)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)

@@ -31,7 +31,7 @@ def parts(printed):
     return dict(zip(names_and_texts[::2], names_and_texts[1::2], strict=True))
 
 
-class BareDovecot(servers._Instance):
+class BareDovecot(servers._DovecotInstance):
     """A Dovecot as its packages leave it: with users and LMTP, but without Sieve or a Junk folder."""
 
     def __init__(self, version):
@@ -52,7 +52,7 @@ class BareDovecot(servers._Instance):
         options = ["-c", self.path / "dovecot.conf"]
         sievec = servers.dovecot_command("sievec", self._version)
         subprocess.run([*sievec, *options, self.path / "spam.sieve"], check=True)
-        self.process = subprocess.Popen([*self._command, "-F", *options])
+        self._launch()
         self.wait(lambda: "starting up" in self.log)
 
     def files(self, user, folder=""):

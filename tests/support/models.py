@@ -1,5 +1,7 @@
 """The daemon's ledger, model and policy, in this process."""
 
+from functools import cache
+
 import numpy as np
 
 from spamd.admin.train import PreparedMessage
@@ -26,10 +28,13 @@ def features_of(messages):
 
 
 def prepared(stream):
-    return [
-        PreparedMessage("", identity(message := parse(raw)), read_for_lesson(message).packed, spam)
-        for spam, raw in stream
-    ]
+    return [PreparedMessage("", *_identity_and_extract(raw), spam) for spam, raw in stream]
+
+
+@cache
+def _identity_and_extract(raw):
+    message = parse(raw)
+    return identity(message), read_for_lesson(message).packed
 
 
 def teachings(stream, owner="", authority=LabelSource.TRAINING, source="test"):

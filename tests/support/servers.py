@@ -6,6 +6,7 @@ import os
 import pwd
 import re
 import shutil
+import signal
 import ssl
 import subprocess
 import tempfile
@@ -171,7 +172,7 @@ class Postfix(_Instance):
         self._control("flush")
 
     def stop(self):
-        self._control("stop")
+        self._control("abort")  # `stop` sends the same signal, and then polls once a second
 
     def _control(self, verb):
         done = subprocess.run([self._program, "-c", self.path / "etc", verb], capture_output=True)
@@ -220,7 +221,20 @@ passdb static {{\n password = {PASSWORD}\n}}
 userdb static {{\n allow_all_users = yes\n}}"""
 
 
-class Dovecot(_Instance):
+class _DovecotInstance(_Instance):
+    def _launch(self):
+        command = [*self._command, "-F", "-c", self.path / "dovecot.conf"]
+        self.process = subprocess.Popen(command, process_group=0)
+
+    def __exit__(self, *_):
+        """Kill it with its children, since an orderly stop takes one to six seconds."""
+        if self.process and self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+        super().__exit__()
+
+
+class Dovecot(_DovecotInstance):
     """IMAPS and LMTP for any address, into `mail`/domain/user/Maildir."""
 
     def __init__(self, extra="", version="2.3"):
@@ -255,7 +269,7 @@ service lmtp {{\n inet_listener lmtp {{\n port = {self.lmtp_port}\n}}\n}}
         self.start()
 
     def start(self):
-        self.process = subprocess.Popen([*self._command, "-F", "-c", self.path / "dovecot.conf"])
+        self._launch()
         self.wait(lambda: accepts(self.lmtp_port))
 
     def login(self, user):

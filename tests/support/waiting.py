@@ -26,10 +26,11 @@ def free_port():
 
 
 def eventually(condition, seconds=30, describe=str):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain\n{describe()}"
-        time.sleep(0.03)
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.15)  # asking takes the processor from those that we wait for
     return result
 
 
