@@ -20,8 +20,9 @@ run: .venv/installed
 	@echo
 	exec $(BIN)/spamd serve $(TRIAL)
 
+# More processes than the two cores it is timed on, since many tests wait for servers and time-outs.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -144,7 +144,7 @@ def test_a_large_folder_is_searched_in_parts_and_only_changes_are_fetched(accoun
 
 
 def test_a_long_message_has_the_identity_of_its_file(account):
-    raw = mail.message("and so on\n" * (limits.RAW_BYTES // 10))
+    raw = mail.message(("and so on " * 90 + "\n") * (limits.RAW_BYTES // 850))
     account.user.put("INBOX", raw)
     with account.connect() as imap, imap.examined("INBOX"):
         [message] = imap.messages([1])
