@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -125,24 +126,21 @@ class Sweeper:
     def _judge(
         self, store: Store, copies: Sequence[WatchedCopy], stopping: Callable[[], bool]
     ) -> Iterator[Proposal]:
-        by_entry: dict[str, list[WatchedCopy]] = defaultdict(list)
-        for copy in copies:
-            by_entry[copy.entry].append(copy)
-        if not (ids := list(by_entry)):
+        if not copies:
             return
+        copies = sorted(copies, key=attrgetter("entry"))  # so that a message is read once for a batch
         with rescan.rescan_pool(self._config, self._state, self._current_reports(store)) as pool:
-            for start in range(0, len(ids), rescan.BATCH):
+            for start in range(0, len(copies), rescan.BATCH):
                 if stopping():
                     return
-                batch = {id: by_entry[id] for id in ids[start : start + rescan.BATCH]}
-                yield from self._judge_batch(store, pool, batch)
+                yield from self._judge_batch(store, pool, copies[start : start + rescan.BATCH])
 
     def _judge_batch(
-        self, store: Store, pool: RescanPool, by_entry: dict[str, list[WatchedCopy]]
+        self, store: Store, pool: RescanPool, batch: Sequence[WatchedCopy]
     ) -> Iterator[Proposal]:
-        copies = {(copy.entry, copy.user, copy.place): copy for each in by_entry.values() for copy in each}
+        copies = {(copy.entry, copy.user, copy.place): copy for copy in batch}
         entries = []
-        for entry in store.journal.with_ids(by_entry):
+        for entry in store.journal.with_ids({copy.entry for copy in batch}):
             outcomes = [
                 outcome
                 for outcome in entry.outcomes

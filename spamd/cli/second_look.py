@@ -111,7 +111,7 @@ def _list(store: Store, limit: int | None, *, as_json: bool) -> None:
     else:
         echo_err("Nothing has been moved, and nothing waits for an answer.")
     if len(moves) > len(shown):
-        echo_err(f"There are more moves than these {limit}; --limit 0 shows all.")
+        echo_err("There are more moves; --limit 0 shows all.")
     if waiting:
         count = pluralize(len(waiting), "move waits", "moves wait")
         stamp = second_look.list_stamp(listed.copy for listed in waiting)

@@ -30,7 +30,7 @@ from spamd.store.ledger import Event
 from spamd.store.store import Store
 from spamd.training.teaching import whole_message_pool
 
-BATCH = 32  # messages
+BATCH = 32  # copies, or lessons; the time for so many is within the sandbox's limit
 _SECONDS_PER_COPY = 0.5  # of processor time: on a large site, the guard compares a copy with many reports
 
 

@@ -14,6 +14,7 @@ from spamd.errors import SpamdError
 from spamd.evidence import features
 from spamd.mailboxes.recall import RecallAccount, identity_pool
 from spamd.model_state import FixedModelState
+from spamd.pipeline import rescan
 from spamd.store.held import HeldMail
 from spamd.store.journal import ActionGrounds
 from spamd.store.store import open_store
@@ -372,6 +373,18 @@ def test_a_message_that_came_twice_moves_as_one(office):
     office.start().sweep()
     assert ann.subjects("Junk") == ["Twice", "Twice"]
     assert [office.outcome(entry).moved_to for entry in entries] == ["junk", "junk"]
+
+
+def test_a_message_to_very_many_is_judged_in_parts_that_fit_the_sandbox(office, monkeypatch):
+    recipients = [f"member{number}@example.org" for number in range(130)]
+    passing.hold(office.store, mail.message(sender=SENDER), recipients)
+    parts, seconds_for = [], rescan.seconds_for
+    monkeypatch.setattr(rescan, "seconds_for", lambda part: parts.append(part) or seconds_for(part))
+    office.start().sweep()
+    judged = [each.user for part in parts for request in part for each in request.entry.outcomes]
+    assert sorted(judged) == sorted(recipients)
+    assert max(map(seconds_for, parts)) < 60
+    assert office.store.unread.count(CopyStage.OPEN) == len(recipients)
 
 
 def test_what_is_missing_is_said(site):
