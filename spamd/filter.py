@@ -65,7 +65,8 @@ class Filter:
         return self._pipeline
 
     def _pipeline_for(self, tables: Tables) -> BlockingPipeline:
-        return BlockingPipeline(self._config, FixedModelState(self._config, tables))
+        # A program may run for months, and somebody may overwrite the snapshot meanwhile.
+        return BlockingPipeline(self._config, FixedModelState(self._config, tables.in_own_memory()))
 
 
 def _raw(message: bytes) -> bytes:

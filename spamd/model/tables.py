@@ -52,6 +52,10 @@ class Tables:
         self.messages: NDArray[np.int64] = record["messages"][0]
         self.revision: NDArray[np.int64] = record["revision"]  # changes whenever the counts do
 
+    def in_own_memory(self) -> "Tables":
+        """Return these tables, or a copy if they are mapped from a file."""
+        return self if self.buffer.flags.owndata else Tables(self.slots, self.buffer.copy())
+
     @staticmethod
     def size(slots: int) -> int:
         return _layout(slots).itemsize

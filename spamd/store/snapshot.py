@@ -4,13 +4,17 @@ A snapshot is only a cache of the ledger. One that can't be used is reported and
 """
 
 import logging
+import mmap
+import struct
 import time
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,7 +29,16 @@ from spamd.store.ledger import LedgerPosition
 FORMAT = 7
 
 _ABANDONED_SECONDS = 600
-_UNREADABLE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, msgspec.DecodeError)
+_UNREADABLE = (
+    *(OSError, ValueError, KeyError, EOFError, RuntimeError),
+    *(struct.error, zipfile.BadZipFile, msgspec.DecodeError),
+)
+_TABLES = "tables.npy"
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member; it ends with the sizes of the name and the extra
+# An empty extra field. With it, the array of the archive's first member starts at a multiple of 64.
+_PADDING = struct.pack("<HH", 0xFFFF, 0)
+_ALIGNMENT = 64
+_CHUNK_BYTES = 256 * 1024
 _log = logging.getLogger(__name__)
 
 
@@ -126,31 +139,29 @@ class Snapshot:
                 leftover.unlink(missing_ok=True)
         arrays: dict[str, NDArray[Any]] = {
             "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
-            "tables": trainer.tables.buffer,
             "messages": np.fromiter(trainer.counted, np.int64),
             "counted": np.array(list(trainer.counted.values()), np.float64).reshape(-1, len(Counted._fields)),
             **trainer.calibrator.arrays(),
         }
         with files.replacing(self.path, self.owner_like) as file, zipfile.ZipFile(file, "w") as archive:
             archive.comment = edition.encode()
+            _add_array(archive, _TABLES, trainer.tables.buffer, extra=_PADDING)
             for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+                _add_array(archive, f"{name}.npy", array)
         self.save_doubts(trainer)
         return edition
 
     def load(self) -> tuple[Trainer, LedgerPosition] | None:
+        """Return the saved model. Its tables are mapped from the file, which changes to them never reach."""
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
                 header = msgspec.json.decode(archive["header"].tobytes(), type=_Header)
                 if header.recipe != self.recipe:
                     _log.info("model %s was made with other settings; rebuilding it", self.path)
                     return None
-                trainer = Trainer(Tables(self.recipe.slots, archive["tables"]))
-                counted = [
-                    Counted(bool(spam), amount, int(teacher))
-                    for spam, amount, teacher in archive["counted"].tolist()
-                ]
+                buffer = _map_array(file, archive.zip.getinfo(_TABLES))
+                trainer = Trainer(Tables(self.recipe.slots, buffer))
+                counted = _counted_from(archive["counted"])
                 trainer.counted = dict(zip(archive["messages"].tolist(), counted, strict=True))
                 for name, array in trainer.calibrator.arrays().items():
                     array[...] = archive[name]
@@ -161,3 +172,41 @@ class Snapshot:
             return None
         trainer.progress = header.progress
         return trainer, header.position
+
+
+def _counted_from(rows: NDArray[np.float64]) -> Iterator[Counted]:
+    spam, amounts, teachers = rows.T
+    shared = cache(Counted)  # few of them differ, and making one is slow
+    return map(shared, spam.astype(bool).tolist(), amounts.tolist(), teachers.astype(np.int64).tolist())
+
+
+def _add_array(archive: zipfile.ZipFile, name: str, array: NDArray[Any], extra: bytes = b"") -> None:
+    entry = zipfile.ZipInfo(name)
+    entry.extra = extra
+    with archive.open(entry, "w", force_zip64=True) as member:
+        np.save(member, array, allow_pickle=False)
+
+
+def _map_array(file: IO[bytes], member: zipfile.ZipInfo) -> NDArray[np.uint8]:
+    """Check an array of bytes, and map it. A copy would cost a command more than judging a message does."""
+    file.seek(member.header_offset)
+    name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    start = file.tell() + name_size + extra_size
+    if _checksum(file, start, member.file_size) != member.CRC:
+        raise zipfile.BadZipFile(f"Bad CRC-32 for file {member.filename!r}")
+    file.seek(start)
+    np.lib.format.read_magic(file)
+    (size,), _, _ = np.lib.format.read_array_header_1_0(file)
+    array = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8, size, file.tell())
+    # NumPy would copy an unaligned table at each look-up.
+    return array.copy() if file.tell() % _ALIGNMENT else array
+
+
+def _checksum(file: IO[bytes], start: int, size: int) -> int:
+    """Return the CRC-32 of a part of a file. It is read, since a disk error in a map would kill us."""
+    file.seek(start)
+    checksum = 0
+    while chunk := file.read(min(size, _CHUNK_BYTES)):
+        checksum = zlib.crc32(chunk, checksum)
+        size -= len(chunk)
+    return checksum
