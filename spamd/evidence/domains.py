@@ -3,18 +3,21 @@
 A host's "owner" is its registrable domain. Any text is accepted: what is not a domain name is its own owner.
 """
 
+from collections import defaultdict
 from functools import cache, lru_cache
 from ipaddress import ip_address, ip_network
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
+
+from publicsuffixlist import PSLFILE, PublicSuffixList
 
 from spamd.networks import ascii_domain
 
-if TYPE_CHECKING:
-    from publicsuffixlist import PublicSuffixList
-
 _LONGEST_NAME = 253  # RFC 1035
 _MOST_CACHED = 20_000
+_MOST_CACHED_TOP_LEVELS = 4000  # the list has about 1,500
 _PUNYCODE = "xn--"
+_END_OF_ICANN = "// ===END ICANN DOMAINS==="
 _INTERNAL = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
 
 
@@ -22,6 +25,13 @@ class _Registration(NamedTuple):
     owner: str
     is_public: bool
     is_shared: bool
+
+
+class _Suffixes(NamedTuple):
+    """The public suffixes of one top-level domain."""
+
+    icann: PublicSuffixList
+    with_private: PublicSuffixList  # also those of shared hosts
 
 
 def registrable(host: str) -> str:
@@ -84,8 +94,8 @@ def in_unicode(host: str) -> str:
 
 
 def preload() -> None:
-    _suffixes(only_icann=False)
-    _suffixes(only_icann=True)
+    for top_level in set().union(*_rules()):
+        _suffixes(top_level)
     _free_mail_domains()
     ascii_domain("bücher.example")  # loads the IDNA tables
 
@@ -96,8 +106,9 @@ def _registration(host: str) -> _Registration:
     if is_address(name):
         return _Registration(name, is_public=False, is_shared=False)
     shown = in_unicode(name)
-    owned = _suffixes(only_icann=False).privatesuffix(shown)
-    registered = _suffixes(only_icann=True).privatesuffix(shown, accept_unknown=False)
+    suffixes = _suffixes(_top_level(shown.removesuffix(".").lower()))
+    owned = suffixes.with_private.privatesuffix(shown)
+    registered = suffixes.icann.privatesuffix(shown, accept_unknown=False)
     owner = ".".join(name.split(".")[-1 - owned.count(".") :]) if owned else name
     owner = ascii_domain(owner)  # IDNA may have refused the whole name for a subdomain such as a_b
     return _Registration(owner, is_public=registered is not None, is_shared=registered not in (None, owned))
@@ -112,12 +123,34 @@ def _decoded(label: str) -> str:
         return label
 
 
-@cache
-def _suffixes(*, only_icann: bool) -> "PublicSuffixList":
-    from publicsuffixlist import PublicSuffixList
+def _top_level(name: str) -> str:
+    return name.rpartition(".")[2]
 
-    # Encoding the whole list takes most of a command's start-up, so names are decoded instead.
-    return PublicSuffixList(only_icann=only_icann, accept_encoded_idn=False)
+
+@lru_cache(maxsize=_MOST_CACHED_TOP_LEVELS)
+def _suffixes(top_level: str) -> _Suffixes:
+    """Parse the rules of one top-level domain. The whole list would slow each command's start."""
+    icann, private = (section.get(top_level, []) for section in _rules())
+    # Encoding the rules is slow too, so names are decoded instead.
+    return _Suffixes(
+        PublicSuffixList(icann, accept_encoded_idn=False),
+        PublicSuffixList(icann + private, accept_encoded_idn=False),
+    )
+
+
+@cache
+def _rules() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Return the list's ICANN rules and its private rules, each by top-level domain."""
+    icann, _, private = Path(PSLFILE).read_text(encoding="utf-8").partition(_END_OF_ICANN)
+    return _by_top_level(icann), _by_top_level(private)
+
+
+def _by_top_level(section: str) -> dict[str, list[str]]:
+    rules = defaultdict(list)
+    for line in section.splitlines():
+        if line and not line.startswith("//"):
+            rules[_top_level(line)].append(line)
+    return rules
 
 
 @cache

@@ -1,6 +1,9 @@
 """Registrable domains, and the one ASCII spelling of international names."""
 
+from pathlib import Path
+
 import pytest
+from publicsuffixlist import PSLFILE, PublicSuffixList
 
 from spamd.evidence import domains
 from spamd.mail.addresses import domain_of
@@ -20,6 +23,19 @@ from spamd.networks import ascii_domain
 )
 def test_owners_follow_the_public_suffix_list(host, owner):
     assert domains.registrable(host) == owner
+
+
+def test_every_rule_means_what_it_does_in_the_whole_list():
+    whole, icann = PublicSuffixList(), PublicSuffixList(only_icann=True)
+    lines = Path(PSLFILE).read_text(encoding="utf-8").splitlines()
+    rules = [line.split()[0] for line in lines if line.strip() and not line.startswith("//")]
+    assert len(rules) > 5000
+    for rule in rules:
+        host = ascii_domain("www.ferry." + rule.replace("*", "any").removeprefix("!"))
+        owner, registered = whole.privatesuffix(host), icann.privatesuffix(host, accept_unknown=False)
+        assert domains.registrable(host) == owner
+        assert domains.is_public(host) == (registered is not None)
+        assert domains.is_on_shared_host(host) == (registered not in (None, owner))
 
 
 @pytest.mark.parametrize("spell", [ascii_domain, domain_of, domains.registrable])
