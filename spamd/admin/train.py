@@ -18,11 +18,11 @@ from spamd.admin.changes import Step
 from spamd.admin.lessons import ForgetLessons, steps_of_teaching, teach_with_inverse
 from spamd.config import Config
 from spamd.mail import identity
-from spamd.mail.message import looks_like_mail, parse
+from spamd.mail.message import parse
 from spamd.mailboxes.folder_names import FolderNames
 from spamd.mailboxes.folders import FolderRole
-from spamd.mailboxes.formats import gmail, mbox, paths
-from spamd.mailboxes.formats.containers import NOT_MAIL, MailItem
+from spamd.mailboxes.formats import gmail, paths
+from spamd.mailboxes.formats.containers import MailItem, why_skipped
 from spamd.mailboxes.sync import NOTHING_ATTACHED
 from spamd.model.lessons import LabelSource
 from spamd.store.digests import DigestMark
@@ -195,8 +195,8 @@ def prepared_in_turn(
 def _prepare(names: FolderNames, job: _PrepareJob) -> Batch:
     """Return the messages to teach from one item, or why it is skipped. Runs in a sandbox."""
     source, item = job
-    if skipped := why_skipped(item):
-        return [skipped]
+    if reason := why_skipped(item):
+        return [Skipped(item.origin, reason)]
     copy = parse(item.raw)
     labels = gmail.labels(copy)
     role = names.role_by_labels(labels) if labels else None
@@ -211,14 +211,6 @@ def _prepare(names: FolderNames, job: _PrepareJob) -> Batch:
     ] or [Skipped(item.origin, NOTHING_ATTACHED)]
 
 
-def why_skipped(item: MailItem) -> Skipped | None:
-    if item.problem or not looks_like_mail(item.raw):
-        return Skipped(item.origin, item.problem or NOT_MAIL)
-    if item.in_mbox and mbox.may_not_be_mail(item.raw) and (reason := mbox.why_not_mail(parse(item.raw))):
-        return Skipped(item.origin, reason)
-    return None
-
-
 def identities(locations: Sequence[str], *, attached: bool) -> Iterator[Identities]:
     """Yield the identities of the messages at these paths, except those too costly to have been learned."""
 
@@ -229,13 +221,9 @@ def identities(locations: Sequence[str], *, attached: bool) -> Iterator[Identiti
         return list(map(identities_of, identity.attached_messages(copy) if attached else [copy]))
 
     with whole_message_pool(identify) as pool:
-        for batch in batches(*locations):
+        for batch in _in_batches(item for path in locations for item in paths.read(path)):
             for read in pool.read(batch):
                 yield from read.result or ()
-
-
-def batches(*locations: str, to_judge: bool = False) -> Iterator[list[MailItem]]:
-    return _in_batches(item for path in locations for item in paths.read(path, to_judge=to_judge))
 
 
 def _in_batches(items: Iterable[MailItem]) -> Iterator[list[MailItem]]:

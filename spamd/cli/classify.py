@@ -36,7 +36,7 @@ from spamd.store.store import existing_store, store_exists
 from spamd.store.writer import journal_writer
 from spamd.text import iso_time
 from spamd.training.follower import current_tables
-from spamd.training.teaching import missing_training
+from spamd.training.teaching import chunks, missing_training
 
 _BATCH_SIZE = 32  # small enough that a batch's arrays fit the processor's cache
 _EX_TEMPFAIL = 75
@@ -60,8 +60,7 @@ def classify_command(
     as_json: bool,
 ) -> None:
     """Print a line per message, in order: verdict, probability, score."""
-    from spamd.admin import train
-    from spamd.mailboxes.formats import paths
+    from spamd.mailboxes.formats import containers, paths
 
     config = load(config_file)
     for path in locations:
@@ -69,19 +68,16 @@ def classify_command(
     envelope = Envelope("classify", [user or NOBODY], sender, client, helo)
     origins: deque[str] = deque()
 
-    def requests() -> Iterator[list[ScanRequest]]:
-        for batch in train.batches(*locations, to_judge=True):
-            for start in range(0, len(batch), _BATCH_SIZE):
-                items = []
-                for item in batch[start : start + _BATCH_SIZE]:
-                    if skipped := train.why_skipped(item):
-                        echo_err(f"skipped {skipped.origin}: {skipped.reason}")
-                    else:
-                        items.append(item)
-                origins.extend(item.origin for item in items)
-                yield [ScanRequest(envelope, item.raw) for item in items]
+    def live_mail() -> Iterator[bytes]:
+        for item in chain.from_iterable(paths.read(path, to_judge=True) for path in locations):
+            if reason := containers.why_skipped(item):
+                echo_err(f"skipped {item.origin}: {reason}")
+            else:
+                origins.append(item.origin)
+                yield item.raw
 
-    for results in _load_pipeline(config).process_batches(requests()):
+    batches = ([ScanRequest(envelope, raw) for raw in raws] for raws in chunks(live_mail(), len, _BATCH_SIZE))
+    for results in _load_pipeline(config).process_batches(batches):
         lines = []
         for result in results:
             origin, verdict = origins.popleft(), result.verdict
@@ -142,9 +138,9 @@ def filter_command(config_file: str | None, user: str | None) -> None:
         journal.close(_JOURNAL_SECONDS)
 
 
-def _write_message(chunks: Iterable[bytes]) -> None:
+def _write_message(pieces: Iterable[bytes]) -> None:
     try:
-        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()
     except OSError as error:
         echo_err(f"spamd: the message could not be passed on: {error}")

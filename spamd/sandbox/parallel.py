@@ -1,14 +1,15 @@
-"""Spreads batches over forked processes, which share the model without copying it."""
+"""Spreads batches over forked processes, which share the model without copying it.
 
-import multiprocessing
+`multiprocessing` is imported where it is used: a command that judges one message does without it.
+"""
+
 import os
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from itertools import chain, islice
-from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
 Batch = TypeVar("Batch")
@@ -31,7 +32,10 @@ def spread(work: Callable[[Batch], Result], batches: Iterable[Batch], workers: i
     if len(first) < _WORTH_FORKING:
         yield from map(work, chain(first, batches))
         return
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,)) as pool:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    with ProcessPoolExecutor(workers, get_context("fork"), _start, (work,)) as pool:
         yield from in_order(lambda batch: pool.submit(_run, batch), chain(first, batches), workers)
 
 
@@ -50,9 +54,11 @@ def in_order(
 
 def die_with_parent() -> None:
     """Exit when the parent does, so that no orphan keeps its sockets and locks after kill -9."""
+    from multiprocessing import parent_process
+    from multiprocessing.connection import wait
 
     def watch() -> None:
-        if parent := multiprocessing.parent_process():
+        if parent := parent_process():
             wait([parent.sentinel])
             os._exit(1)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ import spamd
 from corpora import synthetic
 from tests.support import mail
 from tests.support.mail import HAM, SPAM
+from tests.support.site import COMMAND
 
 
 def test_classify_keeps_order_across_cores(trained):
@@ -18,6 +20,20 @@ def test_classify_keeps_order_across_cores(trained):
         for line in trained.output("classify", trained.mbox(raw for _, raw in stream)).splitlines()
     ]
     assert [float(probability) > 0.5 for _, probability, _ in lines] == [spam for spam, _ in stream]
+
+
+@pytest.mark.parametrize("arguments", [["classify", "-"], ["filter"]])
+def test_judging_one_message_imports_nothing_that_it_can_do_without(trained, arguments):
+    environment = trained.environment | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(
+        [*COMMAND, *arguments], input=SPAM, env=environment, capture_output=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert "spamd.pipeline.scan" in imported
+    assert not imported & {
+        *("spamd.admin", "spamd.daemon", "spamd.delivery", "spamd.mailboxes.sync", "spamd.protocols"),
+        *("bs4", "cryptography", "dns", "jinja2", "multiprocessing", "psycopg", "rich", "ruamel.yaml"),
+    }
 
 
 def test_switching_kind_needs_no_retraining(trained):

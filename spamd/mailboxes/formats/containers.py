@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from spamd.errors import FolderError
 from spamd.mail import limits
-from spamd.mail.message import looks_like_mail, repaired
+from spamd.mail.message import looks_like_mail, parse, repaired
 from spamd.mailboxes.formats import eml, mbox
 from spamd.mailboxes.formats.filesystem import CHUNK_BYTES, chunks_of, decompressed, join_message
 
@@ -99,6 +99,15 @@ def read(file: io.BufferedReader, name: str, *, may_be_joined: bool = True) -> I
             raise NotMailError(f"{name} is {unsupported}", unsupported)
         chunks = _normalize_text(start, chunks_of(stream))
         yield from _messages(next(chunks, b""), chunks, name, may_be_joined and not _IN_MAILDIR.search(name))
+
+
+def why_skipped(item: MailItem) -> str | None:
+    """Return why an item is neither judged nor learned, or None if it is live mail."""
+    if item.problem or not looks_like_mail(item.raw):
+        return item.problem or NOT_MAIL
+    if item.in_mbox and mbox.may_not_be_mail(item.raw):
+        return mbox.why_not_mail(parse(item.raw))
+    return None
 
 
 def _normalize_text(start: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
