@@ -50,8 +50,8 @@ class Textbook:
 
 def count(tables: Tables, message: Features, spam: bool, change: int) -> None:
     """Count a message's words, or with a `change` of -1 take them out."""
-    slots = _slots(tables, message.words)
-    np.add.at(tables.occurrences[int(spam)], slots.astype(np.intp), np.int32(change))
+    slots = _slots(tables, message.words).astype(np.intp)  # or each indexing would convert them
+    np.add.at(tables.occurrences[int(spam)], slots, np.int32(change))
     tables.containing[int(spam)][slots] += change  # a repeated index is added to only once
     tables.messages[int(spam)] += change
     tables.revision += 1

@@ -38,6 +38,7 @@ _MAX_TITLE_BYTES = 1024
 _CONTENT_LENGTH = re.compile(rb"\nContent-[Ll]ength: *(\d{1,9})")
 _MAX_CONTENT_LENGTH = 64 * 1024 * 1024
 
+_STATUS_FIELD = re.compile(rb"x-(?:mozilla-status|status|imap)")
 _SEEN, _EXPUNGED = 0x0001, 0x0008  # in X-Mozilla-Status
 _IMAP_DELETED = 0x00200000  # in X-Mozilla-Status2
 
@@ -175,10 +176,7 @@ def _pieces_until(
 def may_not_be_mail(raw: bytes) -> bool:
     """Return whether `why_not_mail` could find anything, at a tenth of the cost of parsing."""
     end = HEADER_END.search(raw, 0, _HEAD)
-    if end is None:
-        return True
-    header = raw[: end.start()].lower()
-    return b"x-mozilla-status" in header or b"x-status" in header or b"x-imap" in header
+    return end is None or bool(_STATUS_FIELD.search(raw[: end.start()].lower()))
 
 
 def why_not_mail(message: Entity) -> str | None:
