@@ -43,7 +43,6 @@ _MAY_CHANGE_ANYTHING = frozenset({"animation", "animation-name", "all"})
 _SIMPLE_SELECTOR = re.compile(r"(?P<tag>(?:[a-zA-Z][a-zA-Z0-9]*)?)(?P<name>[.#][\w-]+)?")
 _CONDITION = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
 _COMBINATOR = re.compile(r"[\s>+~]")
-_BRACE = re.compile(r"([{}])")
 
 
 # Styles are the keys of many caches, and a Struct, unlike a tuple, keeps its hash.
@@ -98,15 +97,15 @@ def parse_sheets(sheets: Iterable[tuple[str, bool]]) -> list[StyleRule] | None:
 
 def _blocks(sheet: str) -> Iterator[tuple[str, str, bool]]:
     """Yield each block's selectors and declarations, and whether it is nested, as in @media."""
-    pieces = _BRACE.split(_COMMENT.sub(" ", sheet).replace("<!--", "").replace("-->", ""))
+    plain = _COMMENT.sub(" ", sheet).replace("<!--", "").replace("-->", "")
     open_blocks = []
-    for text, brace in zip(pieces[::2], [*pieces[1::2], "}"], strict=True):
-        if brace == "{":
-            open_blocks.append(text.rpartition(";")[2])
-        elif open_blocks:
-            selectors = open_blocks.pop()
+    for up_to_closing_brace in plain.split("}"):
+        *openings, declarations = up_to_closing_brace.split("{")
+        open_blocks += openings
+        if open_blocks:
+            selectors = open_blocks.pop().rpartition(";")[2]
             if "@" not in selectors:
-                yield selectors, text, bool(open_blocks)
+                yield selectors, declarations, bool(open_blocks)
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ BLOCKS = frozenset(
     "header footer button text".split()
 )
 
-_TAG_START = re.compile(r"(</?[a-zA-Z][a-zA-Z0-9:-]{0,30})")
+_TAG_START = re.compile(rb"(</?[a-zA-Z][a-zA-Z0-9:-]{0,30})")
 # Empty comments and tags show nothing, so they must not use up the limit on tags.
 _FILLER = re.compile(r"<!--[^<>]*-->|<(\w{1,8})></\1>")
 # The parser's time is quadratic in a tag's attributes. This ends a tag, whatever quote is open.
@@ -38,10 +38,11 @@ def split_at_limit(source: str, tags: int, characters: int) -> tuple[str, str]:
 
 def parse(source: str) -> tuple[LexborHTMLParser, set[str]]:
     """Return the parsed document, and the tag names that occur in its source."""
-    pieces = _TAG_START.split(_with_short_tags(source))
+    # The parser wants UTF-8, and bytes are faster to split than text that has one wide character.
+    pieces = _TAG_START.split(_with_short_tags(source).encode(errors="ignore"))
     tag_starts = pieces[1::2]
     pieces[1::2] = map(_rewritten, tag_starts)
-    return LexborHTMLParser("".join(pieces)), set(map(_name, set(tag_starts)))
+    return LexborHTMLParser(b"".join(pieces)), set(map(_name, set(tag_starts)))
 
 
 def text(node: LexborNode, *, deep: bool = True) -> str:
@@ -61,17 +62,17 @@ def _with_short_tags(source: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _name(tag_start: str) -> str:
-    return tag_start.lstrip("</").lower()
+def _name(tag_start: bytes) -> str:
+    return tag_start.lstrip(b"</").lower().decode()
 
 
 @lru_cache(maxsize=1024)
-def _rewritten(tag_start: str) -> str:
+def _rewritten(tag_start: bytes) -> bytes:
     """Rename a tag that is costly to parse. Put a space before a block tag, to separate words."""
     name = _name(tag_start)
     opening = tag_start[: -len(name)]
-    if name in WHOLE_PAGE and opening == "</":
-        return f"</{RENAMED}nothing"
+    if name in WHOLE_PAGE and opening == b"</":
+        return f"</{RENAMED}nothing".encode()
     if name in FORMATTING or name in WHOLE_PAGE or name == _COPIED_INTO:
-        return opening + RENAMED + name
-    return " " + tag_start if name in BLOCKS else tag_start
+        return opening + (RENAMED + name).encode()
+    return b" " + tag_start if name in BLOCKS else tag_start

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache, reduce
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from spamd.mail import css, markup
 from spamd.mail.content import without_invisible
 from spamd.mail.css import UNKNOWN, UNSTYLED, Colour, Style, StyleRule
 
-_Colours = frozenset[Colour | None]
+_Attributes = dict[str, str | None]
 
 _PAGE = Style(colour=css.BLACK, background=css.WHITE)
 _UNKNOWN_PAGE = Style(colour=UNKNOWN, background=UNKNOWN)
@@ -26,11 +27,13 @@ _DARK_SCHEME = re.compile(r"(?<!prefers-)color-schemes?\s*+:[^;{}]{0,80}?(?:dark
 _SIMILAR_COLOUR_DISTANCE = 40  # the sum of the differences in red, green and blue
 _MAX_COMPARED = 50  # backgrounds or selectors; with more, searching the whole document is cheaper
 _MAX_CLASSES = 16
+_MAX_SPACER_NODES = 12  # nested candidates must not each walk the whole document
 _MAX_RULES_PER_NAME = 50  # for one class, id or tag
 _BARE_HEX = re.compile(r"[0-9a-f]{6}")
 
 _WITH_OWN_STYLE = "[style],[hidden],[color],[bgcolor],[text]"
-_WITH_COLOUR_SCHEME = '[style*="color-scheme" i]'
+# Elements that agree in these, in `hidden` and in their tag have the same style.
+_STYLING_ATTRIBUTES = ("style", "class", "id", "color", "text", "bgcolor", "background", "size")
 _TAKE_BACKGROUND = frozenset("body table thead tbody tfoot tr td th marquee".split())
 _CAN_CLIP = frozenset({"div", "p"})
 _CONTROL = Style(tiny=False, colour=UNKNOWN, background=UNKNOWN)
@@ -52,22 +55,26 @@ def remove_hidden(document: LexborHTMLParser, tags: set[str]) -> int:
     rules = css.parse_sheets(zip(sources, map(_always_applies, sheets), strict=True))
     if rules is None:
         return 0
-    candidates, backgrounds = _candidates(document, rules)
+    styled = [(node, node.attributes) for node in document.css(_WITH_OWN_STYLE)]
+    candidates = list(filter(_may_hold_text, _candidates(document, styled, rules)))
     if not candidates:
         return 0
-    page = _UNKNOWN_PAGE if _may_be_dark(document, sources) else _PAGE
-    search = _HiddenTextFinder(document, _ElementStyles(rules), backgrounds, page)
+    inline_styles = [attributes.get("style") or "" for _, attributes in styled]
+    page = _UNKNOWN_PAGE if _may_be_dark(document, sources + inline_styles) else _PAGE
+    search = _HiddenTextFinder(document, _ElementStyles(rules), page)
     hidden = [text for candidate in candidates for text in search.hidden_below(candidate)]
     return sum(map(_remove, hidden))
 
 
-def _may_be_dark(document: LexborHTMLParser, sheets: list[str]) -> bool:
+def _may_be_dark(document: LexborHTMLParser, styles: list[str]) -> bool:
     """Return whether the page allows a dark scheme, in which the default is light text on a dark ground."""
-    styles = sheets + [node.attributes.get("style") or "" for node in document.css(_WITH_COLOUR_SCHEME)]
-    for attribute in (node.attributes.get for node in document.tags("meta")):
-        if (attribute("name") or "").lower() in _SCHEME_NAMES:
-            styles.append(f"color-scheme: {attribute('content')}")
-    return any("color-scheme" in style and _DARK_SCHEME.search(style) for style in map(str.lower, styles))
+    declared = [
+        f"color-scheme: {attribute('content')}"
+        for attribute in (node.attributes.get for node in document.tags("meta"))
+        if (attribute("name") or "").lower() in _SCHEME_NAMES
+    ]
+    text = ";".join(styles + declared).lower()
+    return "color-scheme" in text and bool(_DARK_SCHEME.search(text))
 
 
 def _always_applies(sheet: LexborNode) -> bool:
@@ -84,28 +91,44 @@ def _remove(node: LexborNode) -> int:
     return len(" ".join(without_invisible(text).split()))
 
 
-def _candidates(document: LexborHTMLParser, rules: list[StyleRule]) -> tuple[list[LexborNode], _Colours]:
-    """Return the elements whose own style may hide text, and the background colours in use."""
-    nodes = document.css(_WITH_OWN_STYLE)
+def _candidates(
+    document: LexborHTMLParser, styled: list[tuple[LexborNode, _Attributes]], rules: list[StyleRule]
+) -> list[LexborNode]:
+    """Return the elements whose own style may hide text."""
     own_styles = [
         _attribute_style(
             get("style"), get("color") or get("text"), get("bgcolor"), get("hidden", False) is not False
         )
-        for get in (node.attributes.get for node in nodes)
+        for get in [attributes.get for _, attributes in styled]
     ]
     certain_rules = [rule for rule in rules if rule.is_certain]
     styles = {*own_styles, *(rule.style for rule in certain_rules)}
-    backgrounds = frozenset(style.background for style in (_PAGE, *styles)) - {None, UNKNOWN}
+    colours = {style.colour for style in (_PAGE, *styles)} - {None, UNKNOWN}
+    backgrounds = {style.background for style in (_PAGE, *styles)} - {None, UNKNOWN}
     if len(backgrounds) > _MAX_COMPARED:
-        return document.css("body *"), frozenset()
-    hiding = {style for style in styles if _may_hide(style, backgrounds)}
+        return document.css("body *")
+    # Of the two elements that give a text its colour and its background, either may be the inner one.
+    clashes = [pair for pair in product(colours, backgrounds) if _is_similar(*pair)]
+    hiding_colours, hiding_backgrounds = {colour for colour, _ in clashes}, {behind for _, behind in clashes}
+    hiding = {
+        style
+        for style in styles
+        if style.colour in hiding_colours or style.background in hiding_backgrounds or _is_unreadable(style)
+    }
     selectors = {_selector(rule) for rule in certain_rules if rule.style in hiding}
     if len(selectors) > _MAX_COMPARED:
-        return document.css("body *"), frozenset()
+        return document.css("body *")
     by_rule = document.css(",".join(selectors)) if selectors else []
-    return by_rule + [
-        node for node, style in zip(nodes, own_styles, strict=True) if style in hiding
-    ], backgrounds
+    by_attribute = [node for (node, _), style in zip(styled, own_styles, strict=True) if style in hiding]
+    return by_rule + by_attribute
+
+
+def _may_hold_text(element: LexborNode) -> bool:
+    """Return False for a small element with only blanks and pictures. Newsletters have many such spacers."""
+    for count, node in enumerate(element.traverse(include_text=True, skip_empty=True)):
+        if count == _MAX_SPACER_NODES or (node.is_text_node and (node.text_content or "").strip()):
+            return True
+    return False
 
 
 @lru_cache(maxsize=4096)
@@ -119,13 +142,6 @@ def _attribute_style(
         background=_attribute_colour(background),
     )
     return css.overridden(presentational, css.parse_declarations(inline or ""))
-
-
-@lru_cache(maxsize=4096)
-def _may_hide(style: Style, backgrounds: _Colours) -> bool:
-    if _is_unreadable(style) or _is_similar(_PAGE.colour, style.background):
-        return True
-    return style.colour is not None and any(_is_similar(style.colour, behind) for behind in backgrounds)
 
 
 def _selector(rule: StyleRule) -> str:
@@ -147,16 +163,23 @@ class _ElementStyles:
             self._rules[rule.name.lower() or rule.tag].append(rule)
         self._tags_with_rules = {rule.tag for rule in rules}
         self._matched: dict[tuple[str, str], tuple[Style, Style]] = {}
+        self._computed: dict[object, Style] = {}
 
     def of(self, node: LexborNode) -> Style:
-        tag = (node.tag or "").removeprefix(markup.RENAMED)
-        attribute = node.attributes.get
+        tag, attributes = node.tag, node.attributes
+        key = (tag, "hidden" in attributes, *map(attributes.get, _STYLING_ATTRIBUTES)) if attributes else tag
+        if (style := self._computed.get(key)) is None:
+            style = self._computed[key] = self._compute((tag or "").removeprefix(markup.RENAMED), attributes)
+        return style
+
+    def _compute(self, tag: str, attributes: _Attributes) -> Style:
+        attribute = attributes.get
         style = _presentational(
             tag,
             attribute("color") if tag == "font" else attribute("text") if tag == "body" else None,
             "picture" if attribute("background") else attribute("bgcolor"),
             bool(attribute("size")),
-            attribute("hidden", False) is not False,
+            "hidden" in attributes,
         )
         important = UNSTYLED
         if self._rules:
@@ -242,11 +265,8 @@ class _Inherited(Struct, frozen=True, cache_hash=True, gc=False):
 class _HiddenTextFinder:
     """Finds hidden text below given elements. Each element's style is computed once at most."""
 
-    def __init__(
-        self, document: LexborHTMLParser, styles: _ElementStyles, backgrounds: _Colours, default: Style
-    ) -> None:
+    def __init__(self, document: LexborHTMLParser, styles: _ElementStyles, default: Style) -> None:
         self._styles = styles
-        self._backgrounds = backgrounds
         # The background of html or body covers the whole page, even text that precedes the tag.
         page_styles = (Style(background=styles.of(node).background) for node in document.css(_RENAMED_PAGE))
         page = css.overridden(default, reduce(css.merged, page_styles, UNSTYLED))
@@ -257,19 +277,19 @@ class _HiddenTextFinder:
     def hidden_below(self, top: LexborNode) -> Iterator[LexborNode]:
         """Yield the hidden text nodes below `top`.
 
-        The search skips subtrees whose root is clearly visible: an element that hides text further down is
+        The search skips subtrees whose root is readable: an element that hides text further down is
         a candidate itself.
         """
-        if top.mem_id in self._searched or top.first_child is None:
+        if top.mem_id in self._searched:
             return
         stack = [(top, self._inherited_by(top))]
         while stack:
             node, outer = stack.pop()
             self._searched.add(node.mem_id)
             context = self._contexts[node.mem_id] = _enter(outer, node.tag, self._styles.of(node))
-            if not _may_hide(context.style, self._backgrounds):
+            if not _is_unreadable(context.style):
                 continue
-            for child in node.iter(include_text=_is_unreadable(context.style)):
+            for child in node.iter(include_text=True, skip_empty=True):
                 if child.is_text_node:
                     yield child
                 elif child.first_child is not None and child.mem_id not in self._searched:
