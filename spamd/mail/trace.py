@@ -247,7 +247,10 @@ _MAX_HOPS, _MAX_RESULTS = 20, 10  # only the newest are examined; no site adds m
 _AUTHSERV_ID = re.compile(rb'\s*"?([\w.-]+)(?:/([\w.-]+))?')  # the server's name, and perhaps a job id
 _OWN_RESULTS = re.compile(rb"[^;]*\(spamd\)")
 # A "by" in a comment is skipped: the client can put text there, such as the name on its certificate.
-_COMMENT_OR_BY = re.compile(rb'"[^"]*"|\([^()]*\)|(?P<by>(?:^|\s)by\s)')
+_UP_TO_BY = re.compile(
+    rb"""by\s | (?P<origin> (?: [^"(\s]++ | "[^"]*+" | \([^()]*+\) | (?!\sby\s). )*+ ) \sby\s""",
+    re.VERBOSE | re.DOTALL,
+)
 _COMMENT = re.compile(rb"\([^()]*\)")
 _ADDRESS = re.compile(rb"\[([^\[\]]*)\]")
 _LOOPBACK = (b"127.", b"::1")
@@ -280,8 +283,8 @@ class _Hop:
 
     def __init__(self, value: bytes) -> None:
         text = value[:_MAX_PARSED_BYTES].lower().strip()
-        by = next((found for found in _COMMENT_OR_BY.finditer(text) if found["by"]), None)
-        self._origin, self._receiver = (text[: by.start()], text[by.end() :]) if by else (text, b"")
+        found = _UP_TO_BY.match(text)
+        self._origin, self._receiver = (found["origin"] or b"", text[found.end() :]) if found else (text, b"")
 
     @property
     def is_our_relay(self) -> bool:
