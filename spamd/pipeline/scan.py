@@ -84,7 +84,9 @@ class Scan(Struct, gc=False):
     correspondent_keys: Sequence[int] = ()  # whom the sender of the site's own mail wrote to
     recorded_recipient: str | None = None  # the address that the mail server says it was sent to
     # What else rules ask of the message:
-    client: str | None = None  # the first outside the site's trusted relays
+    client: str | None = (
+        None  # the first outside the site's trusted relays, if the journal or a rule needs it
+    )
     subject: str = ""
     attachments: Sequence[str] = ()
     signs_by_recipient: Sequence[tuple[str, ...]] = ()  # empty if it was not read
@@ -195,7 +197,7 @@ class Scanner:
                     has_gtube=GTUBE in content.text,
                     metadata=metadata,
                     recorded_recipient=recorded_recipient(message.entity.fields),
-                    client=self._client(message),
+                    client=self._client(message) if metadata or self._state.rules.names_clients else None,
                     subject=content.subject,
                     attachments=content.file_names,
                     signs_by_recipient=[each.signs for each in by_recipient],

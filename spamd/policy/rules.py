@@ -162,6 +162,7 @@ class RuleBook:
                 for spelling in spellings_of_address(rule.user)[1:]:
                     by_scope[spelling, None] = rule._replace(user=spelling)
             self.may_hold |= rule.action != "junk"
+        self.names_clients = any(conditions.client for conditions in self._rules)
         self._index = ConditionIndex(self._rules)
 
     def strictness_of(self, recipient: Recipient) -> Strictness:

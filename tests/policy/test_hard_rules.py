@@ -165,6 +165,8 @@ def test_the_client_is_the_first_outside_the_trusted_relays(site):
     assert (relayed.done, forged.done) == ([("deliver", "block rule 5")], [("deliver", None)])
     tried = preview(site.opened, site.config, rules.draft(site.config, "block", client="203.0.113.7"), 100)
     assert [entry.id for entry, _ in tried.listed] == [relayed.entry.id]
+    saved = [received(client) + b"Subject: Hello\r\n\r\nHello" for client in ("203.0.113.7", "198.51.100.1")]
+    assert [verdict == "spam" for verdict in site.verdicts(saved)] == [True, False]
 
 
 def test_a_sign_holds_mail_for_one_domain(site):
