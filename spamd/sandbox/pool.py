@@ -33,7 +33,8 @@ _BATCHED_SANDBOXES, _ALONE_SANDBOXES, _RETRY_SANDBOXES, _PARTIAL_SANDBOXES = 4, 
 _CROWD = 3  # costly messages in flight, from which others are likely to be costly too
 _BATCH, _BULK_BATCH = 16, 32  # jobs; the arrays of a larger batch no longer fit the processor's cache
 # Another sandbox starts once a batch has taken much longer than is usual for its size, or so many jobs wait.
-_OVERDUE_SECONDS, _OVERDUE_PER_JOB = 0.004, 0.003
+_OVERDUE_SECONDS, _OVERDUE_PER_JOB, _OVERDUE_PER_BYTE = 0.004, 0.002, 0.0000002
+_MOST_USUAL_BYTES = 64 * 1024  # other mail should not wait behind a larger message for longer
 _BACKLOG = 8
 _GATHERING_TURNS = 12  # of the event loop
 _BATCH_FAILED = Failure("a message in its batch overran")
@@ -310,7 +311,8 @@ class _Queue(Generic[Job, Result]):
 
     def _next_batch(self) -> list[_Try[Job, Result]]:
         taken = [self._waiting.take() for _ in range(min(self._batch_size, len(self._waiting)))]
-        usual_seconds = _OVERDUE_SECONDS + _OVERDUE_PER_JOB * len(taken)
+        usual_bytes = sum(min(each.message.size, _MOST_USUAL_BYTES) for each in taken)
+        usual_seconds = _OVERDUE_SECONDS + _OVERDUE_PER_JOB * len(taken) + _OVERDUE_PER_BYTE * usual_bytes
         self._overdue_at = asyncio.get_running_loop().time() + usual_seconds
         self._reset_overdue_timer()
         return [each for each in taken if not each.outcome.cancelled()]
