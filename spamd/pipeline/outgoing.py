@@ -109,8 +109,9 @@ class OutgoingLimits:
 
     def _limited_login(self, envelope: Envelope) -> str | None:
         """Return the login, unless its mail is past stopping or is strangers' mail from a trusted relay."""
-        is_at_mailboxes = envelope.is_relayed and self._config.delivers_to_mailboxes
-        return envelope.login if envelope.is_own and not is_at_mailboxes else None
+        if not envelope.is_own or (envelope.is_relayed and self._config.delivers_to_mailboxes):
+            return None
+        return envelope.login
 
     def _items(self, login: str, envelope: Envelope, submission: Submission) -> dict[Measure, list[bytes]]:
         """Return what the message adds to each count that has a limit. A retry gives the same hashes."""
