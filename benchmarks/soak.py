@@ -100,7 +100,7 @@ class Chain:
             learn={"interval": 5, "grace": "30s", "max_messages": LESSONS_KEPT, "sources": sources},
             digest={"every": "30s", "from": "postmaster@example.org"},
             recall={"automatic": True, "doveadm": doveadm},
-        ).serve()
+        ).serve(forked=False)
         stack.callback(site.stop)
         self.released = 0
 
@@ -164,7 +164,7 @@ def run_rounds(chain, messages, kills):
             for _ in range(kills_by_round[round_number]):
                 time.sleep(rng.uniform(0.5, 4))
                 site.stop(signal.SIGKILL)
-                site.serve()
+                site.serve(forked=False)
             if ids := chain.held_ids()[:RELEASED_EACH_ROUND]:
                 chain.release(ids, kill_after=rng.randint(1, 2 * len(ids)))
             chain.read_mail(round_number)

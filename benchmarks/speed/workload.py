@@ -73,7 +73,7 @@ def trained_site(folder, count):
 @contextmanager
 def serving(site, *wrapper, **settings):
     try:
-        yield site.configure(**settings).serve(*wrapper)
+        yield site.configure(**settings).serve(*wrapper, forked=False)
     finally:
         site.stop()
 

@@ -109,9 +109,10 @@ class Site:
             json.loads(line) for line in self.output("history", "--json", "--limit", 0, *options).splitlines()
         ]
 
-    def serve(self, *wrapper, options=(), **popen_options):
+    def serve(self, *wrapper, options=(), forked=True, **popen_options):
+        """A `forked` daemon starts sooner, but has all modules loaded, so its memory is not a real one's."""
         starts, log_path = self.log.count("listening on"), self.path / "daemon.log"
-        if wrapper or popen_options:
+        if wrapper or popen_options or not forked:
             with log_path.open("ab") as log:
                 command = [*wrapper, *COMMAND, "serve", *options]
                 self.process = subprocess.Popen(command, stderr=log, env=self.environment, **popen_options)
