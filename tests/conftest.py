@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import mail
 from tests.support.console import browser
+from tests.support.imap import ImapServer
 from tests.support.next_hop import NextHop
 from tests.support.servers import PostgreSQL
 from tests.support.site import Site
@@ -78,6 +79,12 @@ def relay(trained, hop):
 def chromium():
     with browser() as launched:
         yield launched
+
+
+@pytest.fixture(scope="module")
+def dovecot():
+    with ImapServer() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

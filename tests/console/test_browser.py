@@ -14,7 +14,7 @@ from tests.support import mail, passing
 from tests.support.archives import zipped
 from tests.support.console import PASSWORD, log_in, with_console
 from tests.support.dns import DnsServer
-from tests.support.imap import ImapServer, User, journal_of
+from tests.support.imap import User, journal_of
 from tests.support.next_hop import NextHop
 from tests.support.parts import attachment
 from tests.support.site import Client, Site
@@ -36,12 +36,6 @@ HOSTILE = mail.message(
 COMMENT = "# Kept as the postmaster wrote it.\n"
 
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def dovecot():
-    with ImapServer() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

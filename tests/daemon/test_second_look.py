@@ -16,7 +16,7 @@ from spamd.store.store import open_store
 from spamd.store.unread import CopyStage, WatchedCopy
 from tests.support import mail
 from tests.support.console import Visitor, log_in, with_console
-from tests.support.imap import ImapServer, User, lessons_of
+from tests.support.imap import User, lessons_of
 from tests.support.servers import PASSWORD
 from tests.support.site import Site
 from tests.support.waiting import program
@@ -25,12 +25,6 @@ expect.set_options(timeout=30_000)
 
 BY_IMAP = "ivy@imap.example"  # everybody else's account is followed as a Maildir
 HELD = "hal@strict.example"
-
-
-@pytest.fixture(scope="module")
-def dovecot():
-    with ImapServer() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

@@ -11,15 +11,9 @@ import pytest
 from spamd.store.folders import Bookmark
 from spamd.store.store import open_store
 from tests.support import mail
-from tests.support.imap import ImapServer, Proxy, User, journal_of, lessons_of
+from tests.support.imap import Proxy, User, journal_of, lessons_of
 
 _accounts = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def dovecot():
-    with ImapServer() as server:
-        yield server
 
 
 def titled(subject, raw):
