@@ -18,7 +18,6 @@ from spamd.training.follower import describe_damage
 
 _TIMEOUT = 10
 _MAX_HEALTH_BYTES = 64 * 1024
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def daemon_conditions(config: Config) -> list[health.Condition] | None:
@@ -46,8 +45,7 @@ def _ask_for_health(endpoint: Endpoint) -> list[health.Condition]:
 
 def connect(endpoint: Endpoint) -> socket.socket:
     if not endpoint.path:
-        host = _LOOPBACK_FOR.get(endpoint.host, endpoint.host)
-        return socket.create_connection((host, endpoint.port), _TIMEOUT)
+        return socket.create_connection((endpoint.host_to_connect_to, endpoint.port), _TIMEOUT)
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(_TIMEOUT)

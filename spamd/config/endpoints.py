@@ -21,7 +21,7 @@ CLAMD = {"tcp": 3310}
 DEFAULT_CONSOLE = "http://127.0.0.1:9784"
 
 _DNS_PORT = 53
-_LOOPBACK_OF = {"localhost": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _SOCKET_PATH_BYTES = 107
 _HOST = re.compile(rb"[\w.:%-]{1,254}")  # a name, or an IP address with its zone
 
@@ -43,9 +43,16 @@ class Endpoint(NamedTuple):
         """Return the host, port and path, which identify the socket whatever its protocol."""
         return self.host, self.port, self.path
 
+    @property
+    def host_to_connect_to(self) -> str:
+        """Return the host, or the loopback address if it stands for all of this machine's."""
+        return _LOOPBACK_OF.get(self.host, self.host)
+
     def reaches(self, listener: "Endpoint") -> bool:
         """Return whether a connection to this address is sure to arrive at that listener."""
-        host, own = (_LOOPBACK_OF.get(each.host, each.host) for each in (self, listener))
+        host, own = (
+            "127.0.0.1" if each.host == "localhost" else each.host_to_connect_to for each in (self, listener)
+        )
         return (host, self.port, self.path) == (own, listener.port, listener.path)
 
     @property
