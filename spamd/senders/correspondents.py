@@ -113,7 +113,7 @@ class KeyTable:
                 anew, keys = True, []
             if not news.keys:
                 break
-            keys += (row.key for row in news.keys)
+            keys += news.keys
         if anew and self:
             self._replace(keys)
         else:

@@ -31,7 +31,7 @@ class Key(NamedTuple):
 class News(NamedTuple):
     cursor: Cursor
     anew: bool  # keys were removed, so discard those read before
-    keys: list[Key]  # in the order written; ask again until there are none
+    keys: list[int]  # in the order written; ask again until there are none
 
 
 class Correspondents:
@@ -58,7 +58,8 @@ class Correspondents:
 
     def since(self, cursor: Cursor) -> News:
         """Return the next page of keys that were written after the cursor."""
-        query = "SELECT owner, key, time FROM correspondents WHERE seq > ? AND seq <= ? ORDER BY seq"
+        # Every command reads all the keys. With no other column, SQLite finds them in the index alone.
+        query = "SELECT key FROM correspondents WHERE seq > ? AND seq <= ? ORDER BY seq"
         page_end = f"SELECT seq FROM correspondents WHERE seq > ? ORDER BY seq LIMIT 1 OFFSET {_PAGE}"
         with self._database.transaction(write=False):
             version, head = self._version.read(), self._last_seq.read()
@@ -66,9 +67,7 @@ class Correspondents:
             start = 0 if anew else cursor.seq
             end = self._database.value(page_end, start) or head
             rows = self._database.rows(query, start, end)
-        return News(
-            Cursor(version, end), anew, [Key(owner, key + _SIGN_BIT, used) for owner, key, used in rows]
-        )
+        return News(Cursor(version, end), anew, [key + _SIGN_BIT for (key,) in rows])
 
     def prune(self) -> None:
         """Delete the least recently used keys past the limits for one owner and for all."""

@@ -13,14 +13,14 @@ from spamd.config.settings import Model, Users
 from spamd.errors import SpamdError
 from spamd.model.lessons import LabelSource
 from spamd.store import schema
-from spamd.store.correspondents import Cursor, Key
+from spamd.store.correspondents import Key
 from spamd.store.extracts import unpack
 from spamd.store.folders import CopyState
 from spamd.store.journal import Search
 from spamd.store.ledger import Selection
 from spamd.store.store import open_store
 from spamd.training import follower
-from tests.support import mail
+from tests.support import mail, passing
 from tests.support.changes import teach
 from tests.support.models import teachings
 from tests.support.passing import contents, entry, hold, record
@@ -76,7 +76,7 @@ def test_erasing_takes_all_of_one_user_and_nothing_of_another(store, location, t
     assert "zedekiah" not in repr([extract, unpack(store.journal.get(both.id).packed)]).lower()
     assert (store.ledger.counts(), left["wire_signs"]) == ((1, 0), [])
     assert [len(left[table]) for table in ("folders", "copies", "rules")] == [1, 1, 1]
-    assert [key.owner for key in store.correspondents.since(Cursor()).keys] == [BOB]
+    assert passing.owners_of_correspondents(store) == [BOB]
     assert [each.id for each in journal.search_all(store, config, Search(to=[BOB]))] == [held.id, both.id]
     kept = store.held.get(held.id)
     assert (kept.recipient_commands, store.held.size()) == ([b"RCPT TO:<bob@example.org>"], len(mail.SPAM))

@@ -16,9 +16,8 @@ from spamd.mailboxes.imap import account as gmail
 from spamd.mailboxes.imap import connection, login
 from spamd.mailboxes.poller import poll
 from spamd.mailboxes.sources import source_groups
-from spamd.store.correspondents import Cursor
 from spamd.store.store import open_store
-from tests.support import mail
+from tests.support import mail, passing
 from tests.support.imap import ImapServer, Proxy, User
 from tests.support.servers import PASSWORD
 
@@ -86,7 +85,7 @@ def test_public_folders_and_sent_mail_are_not_learned(account):
         account.user.put(folder, raw, SEEN)
     assert account.learn() == (1, 0)
     with open_store(account.site.config) as store:
-        assert {key.owner for key in store.correspondents.since(Cursor()).keys} == {account.address}
+        assert set(passing.owners_of_correspondents(store)) == {account.address}
 
 
 def imitate_gmail(proxy):

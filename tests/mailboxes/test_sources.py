@@ -17,7 +17,7 @@ from spamd.senders.correspondents import keys_of_sent
 from spamd.store.correspondents import Cursor
 from spamd.store.ledger import Selection
 from spamd.store.store import open_store
-from tests.support import mail
+from tests.support import mail, passing
 from tests.support.waiting import program
 
 NOBODY = 65534
@@ -151,9 +151,8 @@ def test_sent_mail_yields_correspondents_and_no_lesson(site, one_poll, source, f
     assert one_poll(source) == ([], [])
     with open_store(site.config) as store:
         news = store.correspondents.since(Cursor())
-        assert {(key.owner, key.key) for key in news.keys} == {
-            (user, key) for key in keys_of_sent(user, parse(sent))
-        }
+        assert set(news.keys) == set(keys_of_sent(user, parse(sent)))
+        assert set(passing.owners_of_correspondents(store)) == {user}
         one_poll(source)
         assert store.correspondents.since(news.cursor).cursor == news.cursor
 

@@ -62,7 +62,7 @@ def test_a_later_format_opens_whole(store, tmp_path, format):
     assert held.recipient_commands == [b"RCPT TO:<ann@example.org>", b"RCPT TO:<bob@example.com>"]
     assert store.journal.get(make_format_3.PASSED_ID).subject == make_format_3.SUBJECT
     assert [rule.sender for rule in store.rules.all()[:2]] == ["friend@example.net", "pest.example"]
-    assert [key.key for key in store.correspondents.since(Cursor()).keys] == [2**64 - 1]
+    assert store.correspondents.since(Cursor()).keys == [2**64 - 1]
 
 
 def test_format_3_keeps_logins_roles_and_changes_that_can_still_be_undone(store):

@@ -68,6 +68,10 @@ def contents(store, format=None):
     }
 
 
+def owners_of_correspondents(store):
+    return [owner for owner, *_ in store._database.rows(schema.CORRESPONDENTS.select)]
+
+
 def exported(store):
     store.export(file := io.BytesIO())
     return file.getvalue()
