@@ -103,8 +103,8 @@ def stored_rule_book(store: Store) -> RuleBook:
     return RuleBook(map(policy_rule, store.rules.all()), stored_strictness(store))
 
 
-def stored_strictness(store: Store) -> dict[str, Strictness]:
-    return {user: Strictness(name) for user, name in store.rules.strictness().items()}
+def stored_strictness(store: Store, users: Iterable[str] | None = None) -> dict[str, Strictness]:
+    return {user: Strictness(name) for user, name in store.rules.strictness(users).items()}
 
 
 def rule_book(rules: Iterable[StoredRule]) -> RuleBook:

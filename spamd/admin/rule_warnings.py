@@ -6,7 +6,8 @@ Nothing is stored: a warning is worked out from the rules, the journal and the c
 import ipaddress
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -48,7 +49,32 @@ _WIDE_PREFIX = {4: 12, 6: 20}  # by IP version; few providers have a shorter one
 _SENDER_CHECKS = {sign.name for sign in signs.GROUPS["Sender checks"]}
 _MOST_NAMED = 3  # of the rules that come before one
 
-_BySender = dict[tuple[str, Kind], list[StoredRule]]
+
+class _RulesBySender:
+    """Finds the stored rules of one kind by their sender. It reads only those that are asked for."""
+
+    def __init__(self, store: Store, kind: Kind) -> None:
+        self._store, self._kind = store, kind
+        self._on_sender = cache(partial(store.rules.on_sender, kind))
+
+    def related_to(self, sender: str) -> list[StoredRule]:
+        """Return the rules on this sender, on a domain that covers it, or on a sender that it covers."""
+        names = self._senders.intersection([sender, *domains_of(sender)])
+        if "@" not in sender:
+            names.update(self._senders_by_domain.get(sender, ()))
+        return [rule for name in names for rule in self._on_sender(name)]
+
+    @cached_property
+    def _senders(self) -> set[str]:
+        return self._store.rules.senders(self._kind)
+
+    @cached_property
+    def _senders_by_domain(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for sender in self._senders:
+            for domain in domains_of(sender):
+                found[domain].append(sender)
+        return found
 
 
 class RuleWarnings:
@@ -59,6 +85,7 @@ class RuleWarnings:
 
     def __init__(self, store: Store, config: Config, viewer: Viewer = OPERATOR) -> None:
         self._store, self._config, self._viewer = store, config, viewer
+        self._by_sender = {kind: _RulesBySender(store, kind) for kind in get_args(Kind)}
 
     def of(self, rule: StoredRule) -> list[str]:
         checks = (
@@ -241,12 +268,7 @@ class RuleWarnings:
         if not rule.sender:
             return []
         opposite: Kind = "block" if rule.kind == "allow" else "allow"
-        same, below = self._by_sender
-        names = dict.fromkeys([rule.sender, *domains_of(rule.sender)])
-        related = [
-            *below.get((rule.sender, opposite), ()),
-            *(each for name in names for each in same.get((name, opposite), ())),
-        ]
+        related = self._by_sender[opposite].related_to(rule.sender)
         return sorted(other for other in related if other.key != rule.key and _comes_first(other, rule))
 
     @cached_property
@@ -256,16 +278,6 @@ class RuleWarnings:
     @cached_property
     def _book(self) -> RuleBook:
         return rule_book(self._by_name.values())
-
-    @cached_property
-    def _by_sender(self) -> tuple[_BySender, _BySender]:
-        """The rules by their sender and kind, and by each wider domain and their kind."""
-        same, below = defaultdict(list), defaultdict(list)
-        for rule in self._by_name.values():
-            same[rule.sender, rule.kind].append(rule)
-            for domain in set(domains_of(rule.sender)) - {rule.sender}:
-                below[domain, rule.kind].append(rule)
-        return same, below
 
     @cached_property
     def _obstacles(self) -> dict[str, str]:

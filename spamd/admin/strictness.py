@@ -11,7 +11,9 @@ from spamd.admin.held import DISCARDED, RELEASED
 from spamd.admin.thresholds import ThresholdsOf, is_overridden, replayed_action, thresholds_in
 from spamd.config import Config
 from spamd.model_state import stored_strictness
+from spamd.networks import spellings_of_address
 from spamd.policy.decision import Action
+from spamd.policy.rules import recipient_at
 from spamd.policy.second_look import Place
 from spamd.policy.strictness import Strictness
 from spamd.store.journal import Entry, RecipientOutcome
@@ -22,7 +24,7 @@ Differences = dict[tuple[Place, Place], list[Entry]]
 
 
 def of_user(store: Store, user: str) -> Strictness:
-    return stored_strictness(store).get(user, Strictness.NORMAL)
+    return stored_strictness(store, [user]).get(user, Strictness.NORMAL)
 
 
 def save(store: Store, viewer: Viewer, strictness: Strictness, *, by: str) -> bool:
@@ -56,11 +58,11 @@ def preview(
     store: Store, config: Config, viewer: Viewer, entries: Sequence[Entry]
 ) -> dict[Strictness, Differences]:
     """Return how each setting would have changed where the user's copies of these entries went on arrival."""
-    chosen = stored_strictness(store)
-    choices = {each: thresholds_in(config, chosen | {viewer.address: each}) for each in Strictness}
     # The other recipients count, since a shared copy gets the mildest of their verdicts.
     shared = [entry.id for entry in entries if len(entry.grounds) != len(entry.outcomes)]
     whole = {entry.id: entry for entry in store.journal.with_ids(shared)}
+    chosen = stored_strictness(store, _users_of(config, [*entries, *whole.values()]))
+    choices = {each: thresholds_in(config, chosen | {viewer.address: each}) for each in Strictness}
     found: dict[Strictness, Differences] = {each: defaultdict(list) for each in Strictness}
     for entry in access.parts_of(viewer, entries):
         outcome = entry.outcomes[0]
@@ -77,6 +79,13 @@ def preview(
             if place not in (went, None):
                 found[strictness][went, place].append(entry)
     return found
+
+
+def _users_of(config: Config, entries: Sequence[Entry]) -> set[str]:
+    """Return every name under which a recipient of these entries may have a setting."""
+    addresses = {outcome.recipient for entry in entries for outcome in entry.outcomes}
+    users = {user for address in addresses for user in recipient_at(address, config.users).users}
+    return {spelling for user in users for spelling in spellings_of_address(user)}
 
 
 def _place_on_arrival(outcome: RecipientOutcome) -> Place | None:

@@ -63,7 +63,7 @@ def import_command(config_file: str | None, file: str) -> None:
         _rebuild_model(store, config)
         ham, spam = store.ledger.counts()
         echo(f"imported {ham} ham and {spam} spam into store {store_name(config)}")
-        rules, held = len(store.rules.all()), store.held.count()
+        rules, held = store.rules.count(), store.held.count()
     if rules or held:
         echo(f"rules: {rules}, held messages: {held}")
 

@@ -25,22 +25,27 @@ _KINDS: dict[str, Kind] = {"allow": "allow", "block": "block"}
 @access.admins
 def page(**of_preview: Any) -> str:
     wanted = params.text("find") or ""
-    found = [
-        rule
-        for rule in access.rules_of(current.store(), current.viewer())
-        if wanted.lower() in rules.in_words(rule)
-    ]
+    latest, count = _latest_rules(wanted)
     warnings = current.warnings()
-    listed = [(rule, warnings.of(rule)) for rule in found[::-1][:_MAX_LISTED]]
+    listed = [(rule, warnings.of(rule)) for rule in latest]
     return render_template(
         "rules.html",
         rules=listed,
-        count=len(found),
+        count=count,
         wanted=wanted,
         signs=SIGNS,
         conditions_of=rules.conditions_of,
         **of_preview,
     )
+
+
+def _latest_rules(wanted: str) -> tuple[list[StoredRule], int]:
+    """Return the latest of the viewer's rules that have this text, and the number of them all."""
+    store, viewer = current.store(), current.viewer()
+    if viewer.is_operator and not wanted:
+        return store.rules.latest(_MAX_LISTED), store.rules.count()
+    found = [rule for rule in access.rules_of(store, viewer) if wanted.lower() in rules.in_words(rule)]
+    return found[::-1][:_MAX_LISTED], len(found)
 
 
 def requested_rule() -> StoredRule:

@@ -245,9 +245,11 @@ class HeldMail:
 
 
 def _selected(to: Sequence[str], confirmed: bool | None, owners: Owners | None) -> Condition:
-    wanted = Condition().and_exists(
-        "held_recipients WHERE held_recipients.held = id", addressed_to(to, owners)
-    )
+    addressed = addressed_to(to, owners)
+    if owners and owners.users:  # an index leads to a user's mail, so nobody else's is read
+        wanted = addressed._replace(sql=f"id IN (SELECT held FROM held_recipients WHERE {addressed.sql})")
+    else:
+        wanted = Condition().and_exists("held_recipients WHERE held_recipients.held = id", addressed)
     if confirmed is None:
         return wanted
     is_spam = _is_confirmed_spam(owners)

@@ -371,14 +371,13 @@ class Journal:
 
         The number is its time in microseconds, so that entries from several machines sort in one order.
         """
-        if not new:
-            return []
+        query = "SELECT seq FROM journal WHERE seq IN ({})"
         wanted = [int(entry.time * MICROSECONDS) for entry in new]
-        later = self._database.rows("SELECT seq FROM journal WHERE seq >= ?", min(wanted))
-        taken = {seq for (seq,) in later}
+        taken = {seq for (seq,) in self._database.rows_in(query, wanted)}
         numbers = []
-        for seq in wanted:
-            while seq in taken:
+        for first_choice in wanted:
+            seq = first_choice
+            while seq in taken or (seq != first_choice and self._database.rows_in(query, [seq])):
                 seq += 1
             taken.add(seq)
             numbers.append(seq)

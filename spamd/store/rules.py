@@ -4,6 +4,7 @@ admin/ validates them and policy/ applies them.
 """
 
 import time
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from spamd.store import schema
@@ -52,6 +53,22 @@ class Rules:
     def all(self) -> list[StoredRule]:
         return [_rule(row) for row in self._database.rows(f"{schema.RULES.select} ORDER BY id")]
 
+    def count(self) -> int:
+        return int(self._database.value("SELECT count(*) FROM rules"))
+
+    def latest(self, limit: int) -> list[StoredRule]:
+        rows = self._database.rows(f"{schema.RULES.select} ORDER BY id DESC LIMIT ?", limit)
+        return list(map(_rule, rows))
+
+    def senders(self, kind: Kind) -> set[str]:
+        """Return the senders that rules of this kind name."""
+        query = "SELECT DISTINCT sender FROM rules WHERE kind = ? AND sender <> ''"
+        return {sender for (sender,) in self._database.rows(query, kind)}
+
+    def on_sender(self, kind: Kind, sender: str) -> list[StoredRule]:
+        rows = self._database.rows(f"{schema.RULES.select} WHERE sender = ? AND kind = ?", sender, kind)
+        return list(map(_rule, rows))
+
     def of_user(self, user: str) -> list[StoredRule]:
         rows = self._database.rows(f"{schema.RULES.select} WHERE owner = ? ORDER BY id", storable(user))
         return list(map(_rule, rows))
@@ -88,9 +105,14 @@ class Rules:
                 self.changed()
         return next(map(_rule, found), None)
 
-    def strictness(self) -> dict[str, str]:
-        """Return the setting of each user who has one."""
-        return {user: name for user, name in self._database.rows(schema.STRICTNESS.select)}
+    def strictness(self, users: Iterable[str] | None = None) -> dict[str, str]:
+        """Return the setting of each user who has one, or of each of `users`."""
+        select = schema.STRICTNESS.select
+        if users is None:
+            rows = self._database.rows(select)
+        else:
+            rows = self._database.rows_in(f"{select} WHERE owner IN ({{}})", map(storable, users))
+        return {user: name for user, name in rows}
 
     def set_strictness(self, user: str, name: str | None) -> None:
         with self._database.transaction():
