@@ -78,7 +78,7 @@ def main():
         site = with_console(Site(arguments.site or scratch, journal={"keep": "60d"}))
         if not site.store.exists():
             with open_store(site.config) as store:
-                journal.fill(store, arguments.entries)
+                journal.fill(store, journal.entries(arguments.entries))
             make_readable(site)
         try:
             measure(site.serve())

@@ -59,9 +59,9 @@ def entries(count):
         )
 
 
-def fill(store, count):
-    """Fill the journal, and return its first entry, which is the slowest to find."""
-    stream, first = entries(count), None
+def fill(store, stream):
+    """Fill the journal from an iterator, and return its first entry, which is the slowest to find."""
+    first = None
     store.skip_syncing()
     while batch := list(islice(stream, BATCH)):
         first = first or batch[0]
@@ -104,10 +104,10 @@ def questions(store, first):
     }
 
 
-def best_times(question):
+def best_times(question, tries=TRIES):
     """Return the best wall-clock and CPU times. With SQLite the two are equal on an idle machine."""
     clock_times, cpu_times = [], []
-    for _ in range(TRIES):
+    for _ in range(tries):
         clock, cpu = time.perf_counter(), time.process_time()
         question()
         clock_times.append(time.perf_counter() - clock)
@@ -118,7 +118,7 @@ def best_times(question):
 def measure(location, count):
     with Store(location) as store:
         started = time.process_time()
-        first = fill(store, count)
+        first = fill(store, entries(count))
         cost = (time.process_time() - started) / count
         print(f"{1e6 * cost:8.0f} µs of our CPU to make up and write an entry", flush=True)
         if location.startswith("postgresql"):

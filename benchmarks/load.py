@@ -53,9 +53,9 @@ def http(raw, path=b"/checkv2"):
     return Job([request], False, b"HTTP/1.1 200" if path == b"/checkv2" else b"")  # it may decline to learn
 
 
-def smtp(raw):
+def smtp(raw, to="b@x"):
     data = (b"\r\n" + raw).replace(b"\r\n.", b"\r\n..")[2:] + b".\r\n"
-    commands = [b"EHLO c\r\n", b"MAIL FROM:<a@x>\r\n", b"RCPT TO:<b@x>\r\n", b"DATA\r\n"]
+    commands = [b"EHLO c\r\n", b"MAIL FROM:<a@x>\r\n", b"RCPT TO:<%s>\r\n" % to.encode(), b"DATA\r\n"]
     return Job([*commands, data, b"QUIT\r\n"], True, b"250 Queued")
 
 

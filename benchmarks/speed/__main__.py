@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import spamd
-from benchmarks.speed import commands, daemons, growth, rules
+from benchmarks.speed import commands, daemons, growth, rules, tenfold
 
 SECTIONS = {
     "batch": commands.batch,
@@ -15,6 +15,7 @@ SECTIONS = {
     "journal": daemons.journal,
     "rules": rules.cost,
     "large_store": daemons.large_store,
+    "tenfold": tenfold.growth,
     "accounts": growth.accounts,
     "cluster": growth.cluster,
 }
