@@ -21,7 +21,7 @@ from contextlib import ExitStack, closing
 
 from benchmarks.speed import meters
 from spamd.store.store import open_store
-from tests.support import mail
+from tests.support import digests, mail
 from tests.support.servers import Dovecot, Postfix
 from tests.support.site import COMMAND, Site
 from tests.support.waiting import free_port, program
@@ -102,7 +102,8 @@ class Chain:
             recall={"automatic": True, "doveadm": doveadm},
         ).serve(forked=False)
         stack.callback(site.stop)
-        self.released = 0
+        self.released, self.release_log = 0, site.path / "release.log"
+        self.release_log.touch()
 
     def read_mail(self, round_number):
         """Mark all as read but the latest two campaigns, which are left for a second look."""
@@ -125,10 +126,14 @@ class Chain:
         return [json.loads(line)["id"] for line in self.site.output("held", "--json").splitlines()]
 
     def release(self, ids, *, kill_after=None):
-        """Run `spamd release`, and kill it after so many lines. What it fails to release stays held."""
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([*COMMAND, "release", *ids], env=self.site.environment, **pipes) as command:
-            for count, _ in enumerate(command.stdout, 1):
+        """Run `spamd release`, and kill it after so many messages. What it fails to release stays held."""
+        arguments, environment = [*COMMAND, "release", *ids], self.site.environment
+        with (
+            self.release_log.open("ab") as log,
+            subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=log) as command,
+        ):
+            releases = (line for line in command.stdout if line.startswith(b"released "))
+            for count, _ in enumerate(releases, 1):
                 self.released += 1
                 if count == kill_after:
                     command.kill()
@@ -177,17 +182,34 @@ def run_rounds(chain, messages, kills):
 
 
 def stored_mail(dovecot):
-    """Return how often each message and each digest is stored, and how many copies are damaged."""
-    copies, digests, damaged = Counter(), Counter(), 0
+    """Return how often each message is stored, the ids in each digest, and how many copies are damaged.
+
+    A copy in another user's mailbox counts as damaged, and so does mail that is neither ours nor a digest.
+    """
+    copies, listed_ids, damaged = Counter(), {}, 0
     for path in [*dovecot.mail.glob("**/new/*"), *dovecot.mail.glob("**/cur/*")]:
         stored = path.read_bytes()
         if found := re.search(rb"\nX-Soak: (\d+)", stored):
             number = int(found[1])
             copies[number] += 1
-            damaged += not stored.endswith(numbered(number).replace(b"\r", b""))
+            domain, user, *_ = path.relative_to(dovecot.mail).parts
+            is_whole = stored.endswith(numbered(number).replace(b"\r", b""))
+            damaged += not is_whole or f"{user}@{domain}" != address(number % USERS)
+        elif signature := mail.header(stored, "X-Spamd-Digest"):
+            # After a kill, Postfix may deliver one digest twice, as it may any message.
+            listed_ids[signature] = re.findall(r"(?:\?t=|Its id is )(\w+)", digests.part(stored))
         else:
-            digests[mail.header(stored, "X-Spamd-Digest")] += 1
-    return copies, digests, damaged
+            damaged += 1
+    return copies, list(listed_ids.values()), damaged
+
+
+def repeating_digests(listed_ids):
+    """Return how many digests list a message that is also in one counted before them."""
+    seen, repeating = set(), 0
+    for ids in listed_ids:
+        repeating += not seen.isdisjoint(ids)
+        seen.update(ids)
+    return repeating
 
 
 def soak(site, messages, kills):
@@ -198,24 +220,28 @@ def soak(site, messages, kills):
         chain.wait_for_queue()
         released_meanwhile = chain.released
         chain.release_all()
+        chain.wait_for_queue()  # a second look may have released the last of it
+        died = site.metrics()["spamd_restarts_total"]  # since the last kill
         site.stop()  # so that nothing moves while it is counted
-        copies, digests, damaged = stored_mail(chain.dovecot)
+        copies, listed_ids, damaged = stored_mail(chain.dovecot)
         moves, bounced = chain.second_look_moves(), refused + chain.postfix.log.count("status=bounced")
     lost, quarter = messages - len(copies), max(1, len(memory) // 4)
     earlier, later = max(memory[-2 * quarter : -quarter] or memory), max(memory[-quarter:])
     print(
         f"{messages:,} sent, {kills} kills; {released_meanwhile:,} released meanwhile and "
-        f"{chain.released - released_meanwhile:,} at the end; {len(digests):,} digests; "
+        f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
         f"{moves:,} moved by a second look\n"
         f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
         f"memory at most: {earlier:.0f} MB in the third quarter, {later:.0f} MB in the fourth"
     )
     faults = {
         "mail was lost, damaged or bounced": lost or damaged or bounced,
-        "a digest came twice": digests.total() > len(digests),
+        # A kill just after a digest's last byte has its messages listed again.
+        "digests listed mail again": repeating_digests(listed_ids) > kills,
         "memory grew": later > TOLERATED_GROWTH * earlier,
-        "the daemon logged a traceback": "Traceback" in site.log,
-        "releases, digests or second looks did not happen": not (released_meanwhile and digests and moves),
+        "the daemon or a release logged a traceback": "Traceback" in site.log + chain.release_log.read_text(),
+        "a process of the daemon died by itself": died,
+        "releases, digests or moves are missing": not (released_meanwhile and any(listed_ids) and moves),
     }
     return [fault for fault, has_happened in faults.items() if has_happened]
 
