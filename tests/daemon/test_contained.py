@@ -49,7 +49,8 @@ def test_a_daemon_keeps_to_its_store(trained, hop, tmp_path):
         store.ledger.erase(store.ledger.history(Selection(), 1))
     trained.wait(lambda: answer_to(trained, TEST_SPAM) == b"250")
     trained.store.rename(tmp_path / "away.db")
-    trained.wait(lambda: "is missing" in trained.log)
+    # The journal may say so before the learner has moved the write-ahead log into that file.
+    trained.wait(lambda: "is missing" in trained.log and not os.path.exists(f"{trained.store}-wal"))
 
     learner = trained.children()[0]
     os.kill(learner, signal.SIGKILL)
