@@ -123,7 +123,7 @@ def test_a_new_password_and_logging_out_end_a_session(daemon):
     assert copied.get("/review").status == 303
     kept = Logins(daemon.config).path
     assert kept.stat().st_mode & 0o077 == 0
-    assert json.loads(kept.read_text())["ann"]["password"].startswith("scrypt:")
+    assert json.loads(kept.read_text())["ann"]["password"].startswith("scrypt:32768:")  # not the tests' cost
     assert generated not in kept.read_text()
     assert "8 to 1024 characters" in daemon.error("console-password", stdin=b"short\n")
 
