@@ -104,10 +104,10 @@ def questions(store, first):
     }
 
 
-def best_times(question, tries=TRIES):
+def best_times(question):
     """Return the best wall-clock and CPU times. With SQLite the two are equal on an idle machine."""
     clock_times, cpu_times = [], []
-    for _ in range(tries):
+    for _ in range(TRIES):
         clock, cpu = time.perf_counter(), time.process_time()
         question()
         clock_times.append(time.perf_counter() - clock)

@@ -1,17 +1,19 @@
 """How time and memory grow at ten times the journal, the rules, the users and the held mail.
 
 One site has all four at their usual sizes. Each of four more sites has ten times as much of one of them.
+Times are processor time unless they say otherwise, since the machine's other work moves that less.
 """
 
 import random
 import shutil
 import time
+import timeit
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks import journal, load
+from benchmarks import console, journal, load, second_look
 from benchmarks.speed import meters
 from benchmarks.speed.rules import add_rules
 from benchmarks.speed.workload import DEFAULT_MODEL, everything_on, recent, relaying, stream, trained_site
@@ -26,7 +28,8 @@ from tests.support.models import teachings
 from tests.support.site import COMMAND, Site
 
 LESSONS, CORRESPONDENT_KEYS = 2, 100  # of each user
-RELAYED, NEWLY_HELD, EXPIRED = 1000, 50, 100  # messages
+RELAYED, NEWLY_HELD, EXPIRED = 500, 200, 100  # messages
+CLIENTS = 4
 SUBJECT_TO_HOLD = "keep this back"
 
 
@@ -39,6 +42,7 @@ class Sizes(NamedTuple):
 
 def growth(folder, _sizes):
     trained, usual = trained_site(folder, len(stream())), Sizes()
+    print("Times are processor time, unless they say otherwise.")
     before = measure(build(folder / "usual", trained, usual), usual, Sizes._fields)
     for name, size in usual._asdict().items():
         sizes = usual._replace(**{name: 10 * size})
@@ -109,13 +113,11 @@ def measure(site, sizes, names):
         started = time.perf_counter()
         with relaying(site, sink):
             load.rate(site.port, deliveries[:1], clients=1)
-            found["start to first verdict, ms"] = 1000 * (time.perf_counter() - started)
+            found["start to first verdict, elapsed ms"] = 1000 * (time.perf_counter() - started)
             assert "probability=" in site.log
-            used = partial(meters.processor_seconds, site.process.pid)
-            site.wait(lambda: has_caught_up(site), 300)
-            found["first digests and second look, processor s"] = before = used()
-            load.rate(site.port, deliveries)
-            found["a relayed message, processor ms"] = 1000 * (used() - before) / len(deliveries)
+            site.wait(lambda: has_caught_up(site), 600)
+            found["first digests and second look, s"] = meters.processor_seconds(site.process.pid)
+            found["a relayed message, ms"] = message_ms(site, deliveries)
             found["the whole daemon, MB"] = meters.megabytes(site.process.pid)
             for name in names:
                 found |= OPERATIONS[name](site)
@@ -160,26 +162,37 @@ def of_held(site):
     with open_store(site.config) as store:
         [latest] = store.held.latest(1)
         found = {
-            "holding a message, ms": 1000 / load.rate(site.port, [to_hold] * NEWLY_HELD, clients=1),
+            "holding a message, ms": message_ms(site, [to_hold] * NEWLY_HELD),
             "the Review page, ms": page_ms(site, "/review"),
             "spamd release, ms": command_ms(site, "release", latest.entry.id, tries=1),
         }
         site.stop()  # or the daemon might expire them first
         hold(store, EXPIRED, EXPIRED, keep=0)
-        seconds, _ = journal.best_times(lambda: list(store.held.expire()), tries=1)
-    return found | {f"expiry of {EXPIRED} messages, ms": 1000 * seconds}
+        expiry = least_ms(lambda: list(store.held.expire()), time.process_time, tries=1)
+    return found | {f"expiry of {EXPIRED} messages, ms": expiry}
 
 
 OPERATIONS = {"journal": of_journal, "rules": of_rules, "users": of_users, "held": of_held}
 
 
+def message_ms(site, jobs):
+    before = meters.processor_seconds(site.process.pid)
+    load.rate(site.port, jobs, CLIENTS)
+    return 1000 * (meters.processor_seconds(site.process.pid) - before) / len(jobs)
+
+
 def command_ms(site, *arguments, tries=journal.TRIES):
-    return 1000 * min(meters.timed([*COMMAND, *arguments], site.environment).seconds for _ in range(tries))
+    command = partial(meters.timed, [*COMMAND, *arguments], site.environment)
+    return least_ms(command, second_look.processor_seconds, tries)
 
 
 def page_ms(site, path, login="admin"):
+    _, _, console_pid, _ = site.children()
     visitor = Visitor(site)
     visitor.log_in(name=login)
     assert visitor.get(path).status == 200, path
-    seconds, _ = journal.best_times(partial(visitor.get, path))
-    return 1000 * seconds
+    return least_ms(partial(visitor.get, path), partial(console.processor_seconds, console_pid))
+
+
+def least_ms(work, clock, tries=journal.TRIES):
+    return 1000 * min(timeit.repeat(work, timer=clock, repeat=tries, number=1))
