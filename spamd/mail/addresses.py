@@ -23,7 +23,7 @@ _LONGEST_CACHED = 400  # characters; longer headers are rare, and would make the
 # Nearly every From has this form, which needs no tokenizing.
 _NAME_AND_ADDRESS = re.compile(r'(?:"([^"\\]*)"\s*|([^<>@"(:\\]*))<([\w.+=-]+@[\w.-]+)>')
 _PARENTHESIS = re.compile(r"\\.|[()]")
-_QUOTED_OR_OPENING = re.compile(r'\\.|"(?:[^"\\]|\\.)*+"|\(')
+_QUOTED_OR_OPENING = re.compile(r'\\.|"(?>[^"\\]|\\.)*+"|\(')
 _QUOTING = re.compile(r'\\(.)|"')
 _SPACE_IN_ADDRESS = re.compile(r"(?<=[.@])\s+|(?<!\s)\s++(?=[.@])")
 _ANY_DOMAIN = re.compile(r"@([\w.-]+)")
@@ -32,7 +32,7 @@ _ONE_ENTRY = re.compile(r'[^<>@,;]*<(?:@[^<>:]*:)?[^<>@]*@[^<>@]*>|(?:"q*"|[^\s<
 # Matched against a masked header. Obsolete syntax allows a source route, and space around "." and "@".
 _TOKEN = re.compile(
     r"""< (?: \s*+ @ [^<>:]*+ : )? (?P<bracketed> [^<>,;]*+ ) >?
-    | (?P<word> (?: [^\s<>,;:"()\[]++ | "q*+"(?=\s*+[.@]) | (?<=@)\[[\w.:]*+\]
+    | (?P<word> (?> [^\s<>,;:"()\[]++ | "q*+"(?=\s*+[.@]) | (?<=@)\[[\w.:]*+\]
                   | (?<=[.@])\s++ | (?<=[^\s<>,;:])\s++(?=[.@]) )++ )
     | (?P<separator> [,;:] )
     | \s++""",

@@ -11,7 +11,7 @@ from spamd.mail.extract import Extract
 
 # Comments and quoted strings carry the sender's text, which may imitate a result.
 # If one is unclosed or nested more than two deep, the rest of the header is ignored.
-_FREE_TEXT = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|.*)|\((?:[^()\\]|\\.|\([^()]*\))*+(?:\)|.*)')
+_FREE_TEXT = re.compile(r'"(?>[^"\\]|\\.)*+(?:"|.*)|\((?>[^()\\]|\\.|\([^()]*\))*+(?:\)|.*)')
 _QUOTED_NAME = re.compile(r'"[\w./@-]*"')
 _RESULT = re.compile(r"\s*(spf|dkim|dmarc)\s*(?:/\s*\d+\s*)?=\s*(\w+)")  # a version may follow the method
 _DOMAIN = re.compile(r"\sheader\s*\.\s*(d|from|i)\s*=\s*(?:\S*@)?([\w.-]+)")

@@ -13,7 +13,7 @@ from spamd.mail.message import HEADER_END, Header
 RENAMED_PREFIX = b"X-Original-"
 
 _RESULTS = "Authentication-Results"
-_WHOLE_FIELD = re.compile(rb"(?P<name>[!-9;-~]++)[ \t]*+:.*+\n(?:[ \t].*+\n)*+(?=[^ \t])")
+_WHOLE_FIELD = re.compile(rb"(?P<name>[!-9;-~]++)[ \t]*+:.*+\n(?>[ \t].*+\n)*+(?=[^ \t])")
 _SEARCHED_BYTES = 64 * 1024
 _MBOX_FROM_LINE = re.compile(rb"From (?![ \t]*:)")
 

@@ -164,8 +164,8 @@ _REDIRECT = re.compile(
 _JOINED_STRINGS = re.compile(r"""["'`]\s{0,40}\+\s{0,40}["'`]""")
 _STRING = re.compile(r""""[^"]{16,}+"|'[^']{16,}+'|`[^`]{16,}+`""")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}+")
-_HEX = re.compile(r"(?:[0-9a-fA-F]{2}){12,}+")
-_CHARACTER_CODES = re.compile(r"\b\d{2,3}(?:, ?\d{2,3}){11,}+")
+_HEX = re.compile(r"(?>[0-9a-fA-F]{2}){12,}+")
+_CHARACTER_CODES = re.compile(r"\b\d{2,3}(?>, ?\d{2,3}){11,}+")
 _ESCAPE = re.compile(r"\\x([0-9a-fA-F]{2})|[\\%]u00([0-9a-fA-F]{2})")
 _PAGE_OR_ADDRESS = re.compile(
     r"https?://|<(?:html|body|form|script|div|input|meta|iframe|p|a)\b", re.IGNORECASE

@@ -257,7 +257,7 @@ def _describe_image(data: bytes) -> Image:
 _FOLD = re.compile(rb"\n[ \t]")
 _SHOWN_PROPERTY = re.compile(
     r"""^(?P<name>SUMMARY|DESCRIPTION|LOCATION|COMMENT|X-ALT-DESC|URL|ATTACH|CONFERENCE)
-    (?: ; (?: "[^"\n]*+" | [^":\n] )*+ )?   # parameters
+    (?: ; (?> "[^"\n]*+" | [^":\n] )*+ )?   # parameters
     : (?P<value>.*)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )

@@ -14,7 +14,7 @@ from spamd.mail.content import Note
 
 _ENCRYPTED = ("enveloped_data", "authenticated_enveloped_data")
 # A signed file, such as invoice.pdf.p7m, has no MIME header.
-_MIME_HEADER = re.compile(rb"(?:[!-9;-~]++:.*+\n(?:[ \t].*+\n)*+)*?content-[\w-]++:", re.IGNORECASE)
+_MIME_HEADER = re.compile(rb"(?:[!-9;-~]++:.*+\n(?>[ \t].*+\n)*+)*?content-[\w-]++:", re.IGNORECASE)
 
 
 def wrapped_entity(container: bytes, notes: set[Note]) -> bytes | None:

@@ -248,7 +248,7 @@ _AUTHSERV_ID = re.compile(rb'\s*"?([\w.-]+)(?:/([\w.-]+))?')  # the server's nam
 _OWN_RESULTS = re.compile(rb"[^;]*\(spamd\)")
 # A "by" in a comment is skipped: the client can put text there, such as the name on its certificate.
 _UP_TO_BY = re.compile(
-    rb"""by\s | (?P<origin> (?: [^"(\s]++ | "[^"]*+" | \([^()]*+\) | (?!\sby\s). )*+ ) \sby\s""",
+    rb"""by\s | (?P<origin> (?> [^"(\s]++ | "[^"]*+" | \([^()]*+\) | (?!\sby\s). )*+ ) \sby\s""",
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT = re.compile(rb"\([^()]*\)")

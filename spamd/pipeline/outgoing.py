@@ -53,7 +53,7 @@ _TRACE_HEADERS = frozenset(
 _NO_TRACE = "no-trace-of-author"
 _SIGNS_OF_SUBMISSION = frozenset({_NO_TRACE, "message-id-no-domain"})
 _COMPLETED_WORD = re.compile(rb'("[^"]*+"|[^\s"@<>,]++)@[\w.-]++,\s++')
-_COMPLETED_WORDS = re.compile(rb"(?:%s)++(?=[^<]*+<)" % _COMPLETED_WORD.pattern)
+_COMPLETED_WORDS = re.compile(rb"(?>%s)++(?=[^<]*+<)" % _COMPLETED_WORD.pattern)
 _PLAIN_DOMAIN = re.compile(r"[a-z0-9.-]{1,200}")
 _PATIENCE_SECONDS = 1.0
 _CONDITION = "store: outgoing"

@@ -19,7 +19,7 @@ _NAME = rb"[A-Za-z][!-9;-~]{0,100}+"
 # Old mail may have space before the colon.
 _FIRST_FIELD = re.compile(rb"^(?P<indent>[ \t]*+)(?:\xef\xbb\xbf)?(?=" + _NAME + rb"[ \t]*+:)", re.MULTILINE)
 # Header fields on consecutive lines. Each of the files that were joined may have had a byte-order mark.
-_FIELDS = re.compile(rb"^(?:\xef\xbb\xbf)?(?:" + _NAME + rb":.*+\n(?:[ \t].*+\n)*+)++", re.MULTILINE)
+_FIELDS = re.compile(rb"^(?:\xef\xbb\xbf)?(?>" + _NAME + rb":.*+\n(?>[ \t].*+\n)*+)++", re.MULTILINE)
 _FROM_FIELD = re.compile(rb"\n(?:\xef\xbb\xbf)?from:", re.IGNORECASE)
 _EMPTY_LINE = re.compile(rb"\r?\n")
 
