@@ -1,5 +1,7 @@
 """The model's file: its tables are mapped and not copied, yet checked, and never written through."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -23,10 +25,14 @@ def saved(tmp_path):
     return snapshot, trainer.tables
 
 
+def is_mapped(snapshot, process="self"):
+    return str(snapshot.path) in Path(f"/proc/{process}/maps").read_text()
+
+
 def test_tables_are_mapped_and_changes_stay_out_of_the_file(saved):
     snapshot, tables = saved
     loaded = snapshot.load()[0].tables
-    assert loaded.rows.flags.aligned and not loaded.buffer.flags.owndata
+    assert loaded.rows.flags.aligned and is_mapped(snapshot)
     loaded.rows[:] = 0
     assert np.array_equal(snapshot.load()[0].tables.buffer, tables.buffer)
 
@@ -56,3 +62,9 @@ def test_the_library_outlives_a_snapshot_that_is_overwritten(trained):
     before = library.classify(SPAM)
     snapshot_of(trained.config).path.write_bytes(b"")
     assert library.classify(SPAM) == before
+
+
+def test_the_daemon_keeps_no_map_that_would_outlast_an_erased_snapshot(trained):
+    trained.serve().wait_for_learner()
+    assert trained.children() and not trained.metrics()["spamd_refits_total"]
+    assert not any(is_mapped(snapshot_of(trained.config), child) for child in trained.children())
