@@ -15,13 +15,11 @@ from pathlib import Path
 import pytest
 
 from corpora import traffic
-from spamd.admin import journal, lessons, thresholds
+from spamd.admin import journal, lessons, rules, thresholds
 from spamd.admin.logins import Logins
 from spamd.config import Config
 from spamd.config.editing import with_changes
 from spamd.console import auth
-from spamd.console.app import console_app
-from spamd.console.current import Daemon
 from spamd.store.journal import Search
 from spamd.store.ledger import Selection
 from spamd.store.store import open_store
@@ -60,10 +58,6 @@ def script(daemon):
     )
 
 
-def app_of(config):
-    return console_app(Daemon(lambda: config, None, None, None, None))
-
-
 def test_forms_need_their_token_and_their_own_site(daemon, admin):
     rule = {"kind": "block", "sender": "forged.example"}
     assert admin.post("/rules", rule | {"csrf": ""}).status == 403
@@ -74,6 +68,23 @@ def test_forms_need_their_token_and_their_own_site(daemon, admin):
     for elsewhere in ("//other.example/spamd/", "https://other.example/", "/spamd/\\other", "/other"):
         assert admin.post("/rules", rule | {"back": elsewhere}).headers["Location"] == "/spamd/"
     assert "forged.example" in admin.get("/rules").words
+
+
+def test_the_rules_page_lists_the_latest_rules_and_counts_and_searches_them_all(daemon, admin):
+    def shown(url):
+        words = admin.get(url).words
+        return words, [int(number) for number in re.findall(r"pest(\d+)\.example\.com for", words)]
+
+    config = daemon.config
+    with open_store(config) as store, store.transaction():
+        for number in range(205):
+            store.rules.add(rules.draft(config, "block", f"pest{number}.example.com"), by="admin")
+        count = len(store.rules.all())
+    for url, matching in (("/rules", count), ("/rules?find=PEST", 205)):
+        words, numbers = shown(url)
+        assert f"{matching} rules, of which the latest 200" in words
+        assert numbers == list(range(204, 4, -1))
+    assert shown("/rules?find=pest0.")[1] == [0]
 
 
 def test_only_its_own_names_are_answered_and_answers_are_guarded(daemon, admin):
