@@ -84,9 +84,7 @@ class Scan(Struct, gc=False):
     correspondent_keys: Sequence[int] = ()  # whom the sender of the site's own mail wrote to
     recorded_recipient: str | None = None  # the address that the mail server says it was sent to
     # What else rules ask of the message:
-    client: str | None = (
-        None  # the first outside the site's trusted relays, if the journal or a rule needs it
-    )
+    client: str | None = None  # the first outside the trusted relays, if the journal or a rule needs it
     subject: str = ""
     attachments: Sequence[str] = ()
     signs_by_recipient: Sequence[tuple[str, ...]] = ()  # empty if it was not read
