@@ -34,7 +34,8 @@ RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
 LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
 TOLERATED_GROWTH = 1.15
 
-SAMPLES = mail.hams(300, seed=11) + mail.spams(100, seed=12)
+HAMS = mail.hams(300, seed=11)
+SAMPLES = HAMS + mail.spams(100, seed=12)
 
 
 def campaign_domain(round_number):
@@ -44,7 +45,9 @@ def campaign_domain(round_number):
 def numbered(number):
     sample = SAMPLES[number % len(SAMPLES)]
     if number % CAMPAIGN_EVERY == 0:
-        sample = mail.message(sender=f"offers@{campaign_domain(number // ROUND)}")
+        # It reads like good mail, or the model would soon junk it on arrival and leave a second look no work.
+        author = f"From: offers@{campaign_domain(number // ROUND)}\r\n".encode()
+        sample = re.sub(rb"(?m)^From: .*\n", author, HAMS[number % len(HAMS)], count=1)
     elif number % HELD_BY_RULE_EVERY == 0:
         sample = mail.message(sender="offers@held.example")
     awkward = b".\r\n.dot\r\nFrom here\r\n8 bit \xc3\xa9\r\n" * (1 if number % LARGE_EVERY else 20_000)
@@ -105,12 +108,11 @@ class Chain:
         self.released, self.release_log = 0, site.path / "release.log"
         self.release_log.touch()
 
-    def read_mail(self, round_number):
-        """Mark all as read but the latest two campaigns, which are left for a second look."""
-        spared = [f'NOT FROM "{campaign_domain(each)}"' for each in (round_number, round_number - 1)]
+    def read_mail(self):
+        """Mark all as read but the campaigns in the inbox, which wait for a second look."""
         for user in range(USERS):
             with self.dovecot.login(address(user)) as client:
-                for folder in ("INBOX", "Junk"):
+                for folder, spared in (("INBOX", ['NOT FROM "offers@campaign"']), ("Junk", [])):
                     client.select(folder)
                     [unread] = client.uid("SEARCH", "UNSEEN", *spared)[1]
                     if unread:
@@ -172,7 +174,7 @@ def run_rounds(chain, messages, kills):
                 site.serve(forked=False)
             if ids := chain.held_ids()[:RELEASED_EACH_ROUND]:
                 chain.release(ids, kill_after=rng.randint(1, 2 * len(ids)))
-            chain.read_mail(round_number)
+            chain.read_mail()
             refused += sum(sender.result() for sender in senders)
             chain.postfix.wait(lambda: time.sleep(0.5) or chain.postfix.queued() < ROUND // 2, 1800)
             memory.append(meters.megabytes(site.process.pid))
@@ -241,7 +243,8 @@ def soak(site, messages, kills):
         "memory grew": later > TOLERATED_GROWTH * earlier,
         "the daemon or a release logged a traceback": "Traceback" in site.log + chain.release_log.read_text(),
         "a process of the daemon died by itself": died,
-        "releases, digests or moves are missing": not (released_meanwhile and any(listed_ids) and moves),
+        "releases or digests are missing": not (released_meanwhile and any(listed_ids)),
+        "second looks moved less than a quarter of the campaigns": moves < messages / CAMPAIGN_EVERY / 4,
     }
     return [fault for fault, has_happened in faults.items() if has_happened]
 
