@@ -1,7 +1,7 @@
 """The right thing is learned, as the right kind of lesson, and once."""
 
 import json
-import tarfile
+import subprocess
 
 import pytest
 from click.testing import CliRunner
@@ -180,8 +180,8 @@ def test_status_lists_the_labels_that_look_wrong(site):
 
 
 def test_a_format_1_site_learns_nothing_twice_and_nothing_forgotten(site, polls):
-    with tarfile.open(mail.ROOT / "tests/stores/format-1-site.tar.gz") as archive:
-        archive.extractall(site.path, filter="data")
+    archive = mail.ROOT / "tests/stores/format-1-site.tar.gz"
+    subprocess.run(["tar", "--extract", "--no-same-owner", "--file", archive], cwd=site.path, check=True)
     with open_store(site.config) as store, store.transaction():
         for table, column in [("folders", "name"), ("folders", "account"), ("whereabouts", "account")]:
             moved = f"UPDATE {table} SET {column} = replace({column}, '/srv/spamd-site', ?)"
