@@ -1,6 +1,7 @@
 """The review page: held mail to release or discard, and the unsure messages that would teach the most."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
@@ -63,7 +64,10 @@ def held_page(
         owners=viewer.owners,
     )
     listed = [part for message in found[:limit] if (part := access.held_part_of(viewer, message))]
-    return listed, int(found[limit - 1].entry.time * MICROSECONDS) if len(found) > limit else None
+    if len(found) <= limit:
+        return listed, None
+    # A product of floats may round up, and the next page would then repeat this message.
+    return listed, int(Fraction(found[limit - 1].entry.time) * MICROSECONDS)
 
 
 @routes.post("/release")

@@ -1,6 +1,7 @@
 """Who gets into the console and its API, and what it says when things are wrong. No browser is needed."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -137,6 +139,21 @@ def test_a_new_password_and_logging_out_end_a_session(daemon):
     assert json.loads(kept.read_text())["ann"]["password"].startswith("scrypt:32768:")  # not the tests' cost
     assert generated not in kept.read_text()
     assert "8 to 1024 characters" in daemon.error("console-password", stdin=b"short\n")
+
+
+def test_pages_of_held_mail_repeat_no_message(site):
+    """Each time lies just below a whole microsecond, to which its product with a million may round."""
+    now = round(time.time() * 1e6)
+    times = [math.nextafter((now - step) / 1e6, 0) for step in range(10, 1000, 77)]
+    with open_store(with_console(site).config) as store:
+        held = [passing.hold(store, time=each).id for each in times]
+    token = site.output("console-password", "ci", "--token").strip()
+    script = Visitor(site.serve(), Authorization=f"Bearer {token}")
+    listed, before = [], ""
+    for _ in held:
+        page = script.json(f"/api/held?limit=1&before={before}")
+        listed, before = [*listed, page["messages"][0]["id"]], page["next"]
+    assert listed == held
 
 
 def test_the_api_agrees_with_the_commands_and_pages_through_everything(daemon, script):
