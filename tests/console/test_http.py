@@ -142,9 +142,10 @@ def test_a_new_password_and_logging_out_end_a_session(daemon):
 
 
 def test_pages_of_held_mail_repeat_no_message(site):
-    """Each time lies just below a whole microsecond, to which its product with a million may round."""
+    """Each time lies just below a whole microsecond, to which its product with a million rounds."""
     now = round(time.time() * 1e6)
-    times = [math.nextafter((now - step) / 1e6, 0) for step in range(10, 1000, 77)]
+    candidates = (math.nextafter((now - step) / 1e6, 0) for step in range(10_000))
+    times = [each for each in candidates if int(each * 1e6) / 1e6 > each][:3]
     with open_store(with_console(site).config) as store:
         held = [passing.hold(store, time=each).id for each in times]
     token = site.output("console-password", "ci", "--token").strip()
@@ -153,7 +154,7 @@ def test_pages_of_held_mail_repeat_no_message(site):
     for _ in held:
         page = script.json(f"/api/held?limit=1&before={before}")
         listed, before = [*listed, page["messages"][0]["id"]], page["next"]
-    assert listed == held
+    assert listed == held and len(held) == 3
 
 
 def test_the_api_agrees_with_the_commands_and_pages_through_everything(daemon, script):
