@@ -10,7 +10,6 @@ import socket
 import ssl
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -143,8 +142,8 @@ def test_a_new_password_and_logging_out_end_a_session(daemon):
 
 def test_pages_of_held_mail_repeat_no_message(site):
     """Each time lies just below a whole microsecond, to which its product with a million rounds."""
-    now = round(time.time() * 1e6)
-    candidates = (math.nextafter((now - step) / 1e6, 0) for step in range(10_000))
+    start = 1_790_000_000_000_000
+    candidates = (math.nextafter((start - step) / 1e6, 0) for step in range(10_000))
     times = [each for each in candidates if int(each * 1e6) / 1e6 > each][:3]
     with open_store(with_console(site).config) as store:
         held = [passing.hold(store, time=each).id for each in times]
