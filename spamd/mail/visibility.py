@@ -97,9 +97,12 @@ def _candidates(
     """Return the elements whose own style may hide text."""
     own_styles = [
         _attribute_style(
-            get("style"), get("color") or get("text"), get("bgcolor"), get("hidden", False) is not False
+            attributes.get("style"),
+            attributes.get("color") or attributes.get("text"),
+            attributes.get("bgcolor"),
+            "hidden" in attributes,
         )
-        for get in [attributes.get for _, attributes in styled]
+        for _, attributes in styled
     ]
     certain_rules = [rule for rule in rules if rule.is_certain]
     styles = {*own_styles, *(rule.style for rule in certain_rules)}
