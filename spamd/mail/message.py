@@ -31,6 +31,7 @@ UNSTABLE_BYTES = b" \t\r\n>\0\x80"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _NAME = re.compile(rb"[!-9;-~]{1,200}")
 _MAX_RAW_NAME_BYTES = 256
+_FOLD = re.compile(rb"\n[ \t]")
 _LOOKS_LIKE_MAIL = re.compile(
     rb"^(?:from|to|subject|date|received|message-id|content-type|return-path|mime-version)[ \t]*:",
     re.IGNORECASE | re.MULTILINE,
@@ -92,7 +93,7 @@ def split(data: bytes) -> Entity:
         head, body = b"", data[1:]
     else:
         head, _, body = data.partition(b"\n\n")
-    unfolded = head[: limits.HEADER_BYTES].replace(b"\n ", b" ").replace(b"\n\t", b" ")
+    unfolded = _FOLD.sub(b" ", head[: limits.HEADER_BYTES])
     fields, strays = [], []
     for line in unfolded.split(b"\n", limits.HEADER_FIELDS)[: limits.HEADER_FIELDS]:
         raw_name, colon, value = line.partition(b":")
@@ -109,8 +110,8 @@ def looks_like_mail(raw: bytes) -> bool:
     head = raw[: limits.HEADER_BYTES].removeprefix(_BYTE_ORDER_MARK).lstrip(b"\r\n")
     if _has_only_carriage_returns(head):
         head = head.replace(b"\r", b"\n")
-    end = HEADER_END.search(head)
-    return bool(_LOOKS_LIKE_MAIL.search(head, 0, end.start() if end else len(head)))
+    field = _LOOKS_LIKE_MAIL.search(head)
+    return field is not None and not HEADER_END.search(head, 0, field.start())
 
 
 def _with_lf_line_ends(data: bytes) -> bytes:

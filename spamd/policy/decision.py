@@ -68,6 +68,8 @@ class Decision(NamedTuple):
     strictness: Strictness | None = None  # the recipient's, if it changed the verdict
 
     def with_rules(self, match: RuleMatch) -> "Decision":
+        if not any(match):  # most mail meets no rule, and copying is slow
+            return self
         return self._replace(rule=match.applied, unapplied_rules=match.unapplied, holding_rule=match.holding)
 
 
