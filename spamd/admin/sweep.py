@@ -44,7 +44,7 @@ _log = logging.getLogger(__name__)
 
 class SweepResult(NamedTuple):
     judged: int  # copies
-    seconds: float  # that judging them took
+    processor_seconds: float  # that judging them used in the sandbox
     retry_at: float  # when a move that had to wait can be tried again
 
 
@@ -62,15 +62,14 @@ class Sweeper:
             self._mover.settle_interrupted(store)
         self._watch_new_mail(store)
         self._mover.survey(store, self._untouched(store, _movable(store)))
-        copies, started = _movable(store), time.monotonic()
-        proposals = list(self._judge(store, copies, stopping))
-        seconds = time.monotonic() - started
+        copies = _movable(store)
+        proposals, processor_seconds = self._judge(store, copies, stopping)
         if self._dry_run:
             self._log_dry_run(store, proposals)
         elif not stopping():
             self._withdraw_questions(store, copies, proposals)
             self._move(store, self._within_limit(store, proposals))
-        return SweepResult(len(copies), seconds, self._mover.retry_at)
+        return SweepResult(len(copies), processor_seconds, self._mover.retry_at)
 
     def _watch_new_mail(self, store: Store) -> None:
         now = time.time()
@@ -125,15 +124,18 @@ class Sweeper:
 
     def _judge(
         self, store: Store, copies: Sequence[WatchedCopy], stopping: Callable[[], bool]
-    ) -> Iterator[Proposal]:
+    ) -> tuple[list[Proposal], float]:
+        """Return the moves that are called for, and the processor time that finding them used."""
+        proposals: list[Proposal] = []
         if not copies:
-            return
+            return proposals, 0.0
         copies = sorted(copies, key=attrgetter("entry"))  # so that a message is read once for a batch
         with rescan.rescan_pool(self._config, self._state, self._current_reports(store)) as pool:
             for start in range(0, len(copies), rescan.BATCH):
                 if stopping():
-                    return
-                yield from self._judge_batch(store, pool, copies[start : start + rescan.BATCH])
+                    break
+                proposals += self._judge_batch(store, pool, copies[start : start + rescan.BATCH])
+            return proposals, pool.processor_seconds
 
     def _judge_batch(
         self, store: Store, pool: RescanPool, batch: Sequence[WatchedCopy]

@@ -10,7 +10,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from spamd.admin import access, changes, held
@@ -88,11 +88,21 @@ class UnreadMover:
             self._try(_Destination(user), partial(self._survey_account, store, user, by_user[user]))
 
     def still_unread(self, store: Store, proposals: Sequence[Proposal]) -> list[Proposal]:
-        """Return the proposals that could be carried out now."""
-        unread = []
+        """Return the proposals whose copies are still unread or held.
+
+        One listing of an account's unread Message-IDs settles most of its copies, since a search for each
+        would keep a sweep with many proposals from ever ending. Only a move makes sure of the identity.
+        """
+        unread, since = [], min((copy.arrived for copy, _ in proposals), default=0.0)
+
+        @lru_cache(maxsize=2)  # the inbox and Junk of the account that is open
+        def unread_ids(account: RecallAccount, place: str) -> set[str]:
+            return account.unread_message_ids(since, in_junk=place == Place.JUNK)
 
         def look(account: RecallAccount, proposal: Proposal) -> None:
-            if self._find(store, account, proposal):
+            copy, entry = proposal
+            is_listed = plain_id(entry.message_id) in unread_ids(account, copy.place)
+            if is_listed or self._find(store, account, proposal):
                 unread.append(proposal)
 
         def look_in_hold(proposal: Proposal) -> None:

@@ -26,7 +26,9 @@ _FAILING = "second look's thread"
 _TICK_SECONDS = 0.25
 # After a change, so that the rest of its batch is learned, and mail that was judged before it is journalled.
 _SETTLE_SECONDS = 1.0
-_PAUSE_FACTOR = 5  # the pause after a sweep is `learn.interval`, or this multiple of its time for judging
+# The pause after a sweep is `learn.interval`, or this multiple of its processor time for judging. Time by the
+# clock would not do: on a busy machine, each pause would leave more to judge and so lengthen the next.
+_PAUSE_FACTOR = 5
 _RETRY_SECONDS = 2
 _STOP_SECONDS = 2
 _log = logging.getLogger(__name__)
@@ -85,11 +87,11 @@ class SecondLookThread:
                 if (grounds := self._grounds(store)) != swept:
                     due = min(due, time.time() + _SETTLE_SECONDS)
                 if time.time() >= max(due, paused_until):
-                    judged, took, due = sweeper.sweep(store, self._stopping.is_set)
+                    judged, used, due = sweeper.sweep(store, self._stopping.is_set)
                     swept = grounds
-                    paused_until = time.time() + max(config.learn.interval, _PAUSE_FACTOR * took)
+                    paused_until = time.time() + max(config.learn.interval, _PAUSE_FACTOR * used)
                     context.counters.add("second_look_sweeps")
-                    _log.debug("a second look at %d copies took %.2f s", judged, took)
+                    _log.debug("a second look at %d copies used %.2f s of processor time", judged, used)
 
     def _grounds(self, store: Store) -> object:
         """Return something that changes whenever a sweep might come to another result."""

@@ -57,6 +57,11 @@ class BlockingPool(Generic[Job, Result]):
         self._work, self._depths = work, depths
         self._sandboxes: dict[int, Sandbox[tuple[Job, Depth], Result]] = {}
 
+    @property
+    def processor_seconds(self) -> float:
+        """The time that the work has used, as long as the pool is open."""
+        return sum(sandbox.processor_seconds for sandbox in self._sandboxes.values())
+
     def read(self, jobs: Sequence[Job], seconds: float = READ_SECONDS) -> list[Read[Result]]:
         first_tries = self._sandbox().run([(job, self._depths[0]) for job in jobs], seconds)
         return [

@@ -15,6 +15,7 @@ import resource
 import signal
 import socket
 import struct
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -62,6 +63,7 @@ class _BatchReply(NamedTuple, Generic[Result]):
 
     found: list[Result] | Failure
     is_spent: bool  # the process has failed or grown, and is to be replaced
+    processor_seconds: float = 0.0
 
 
 class Sandbox(Generic[Job, Result]):
@@ -75,6 +77,7 @@ class Sandbox(Generic[Job, Result]):
     ) -> None:
         self._work, self._wall_clock_seconds = work, wall_clock_seconds
         self._child: _SandboxProcess | None = None
+        self.processor_seconds = 0.0  # of the batches for `run` that were answered
 
     def run(self, jobs: Sequence[Job], seconds: float) -> list[Result | Failure]:
         """Return a result or a Failure for each job, which may use `seconds` of processor time."""
@@ -89,6 +92,8 @@ class Sandbox(Generic[Job, Result]):
             answer = self._stuck()
         except (OSError, EOFError):
             answer = None
+        if answer:
+            self.processor_seconds += answer.processor_seconds
         found = self._conclude(seconds, answer)
         if not isinstance(found, Failure):
             return list(found)
@@ -124,7 +129,7 @@ class Sandbox(Generic[Job, Result]):
     def _conclude(self, seconds: float, answer: _BatchReply[Result] | None) -> list[Result] | Failure:
         """Return what was found, and end a process that is spent. `answer` is None if none came."""
         assert self._child is not None
-        found, is_spent = answer or _BatchReply(Failure(_cause_of_death(self._child.end(), seconds)), True)
+        found, is_spent, _ = answer or _BatchReply(Failure(_cause_of_death(self._child.end(), seconds)), True)
         if is_spent:
             self.close()
         return found
@@ -183,11 +188,12 @@ def _serve(work: Callable[[Iterable[Job]], list[Result]], connection: socket.soc
         starting_size = _address_space()
         while True:
             jobs, seconds = _receive(connection)
+            started = time.process_time()
             found = _results(work, _timed(jobs, seconds))
             signal.setitimer(signal.ITIMER_PROF, 0)
             _close_received()
             is_spent = isinstance(found, Failure) or _address_space() > starting_size + _KEPT_BYTES
-            _send(connection, _BatchReply(found, is_spent))
+            _send(connection, _BatchReply(found, is_spent, time.process_time() - started))
     finally:
         os._exit(0)  # the parent's clean-up is not ours to run
 

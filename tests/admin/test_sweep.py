@@ -289,6 +289,25 @@ def test_small_sweeps_add_up_to_the_limit_and_the_answer_holds(office, monkeypat
     assert len(ann.subjects("Junk")) == 5
 
 
+def test_a_question_lists_only_unread_mail_and_does_not_search_for_each_copy(office, monkeypatch):
+    monkeypatch.setattr(sweep, "_FLOOR", 2)
+    ann, searched, find = office.user(), [], RecallAccount.find
+    for subject in "1", "2", "3":
+        office.deliver(ann, subject, age=0)
+    office.deliver(ann, "Read", r"(\Seen)", age=0)
+    office.deliver(ann, "No Message-ID", age=0, message_id=None)
+
+    def noted_find(account, entry, **where):
+        searched.append(entry.subject)
+        return find(account, entry, **where)
+
+    monkeypatch.setattr(RecallAccount, "find", noted_find)
+    office.start().sweep()
+    asked = sorted(each.entry.subject for each in second_look.waiting(office.store))
+    assert asked == ["1", "2", "3", "No Message-ID"]
+    assert sorted(searched) == ["No Message-ID", "Read"]
+
+
 @pytest.mark.parametrize(
     ("unread", "daily", "allowed"), [(100, 0, 20), (1000, 0, 50), (1000, 30, 90), (1000, 200, 250)]
 )
