@@ -3,17 +3,15 @@
 import argparse
 import tempfile
 import time
-from pathlib import Path
 
 from benchmarks import journal
+from benchmarks.speed import meters
 from corpora import traffic
 from spamd.store.journal import Search
 from spamd.store.store import open_store
 from tests.support import mail, passing
 from tests.support.console import Visitor, with_console
 from tests.support.site import Site
-
-_NANOSECONDS = 1e9
 
 
 def paths(id):
@@ -41,11 +39,6 @@ def paths(id):
     ]
 
 
-def processor_seconds(pid):
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / _NANOSECONDS
-
-
 def make_readable(site):
     """Give the synthetic entries real extracts, which the pages and the model read."""
     with open_store(site.config) as store, store.transaction():
@@ -63,9 +56,9 @@ def measure(site):
     print(" elapsed  processor")
     for path in paths(entry.id):
         assert admin.get(path).status == 200, path  # untimed, because it compiles the template
-        started, used = time.perf_counter(), processor_seconds(console)
+        started, used = time.perf_counter(), meters.thread_seconds(console)
         admin.get(path)
-        elapsed, used = time.perf_counter() - started, processor_seconds(console) - used
+        elapsed, used = time.perf_counter() - started, meters.thread_seconds(console) - used
         print(f"{1000 * elapsed:5.0f} ms  {1000 * used:6.0f} ms  {path}", flush=True)
 
 

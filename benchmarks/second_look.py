@@ -4,7 +4,6 @@ No account is reached, so these are the times of the store and of judging.
 """
 
 import logging
-import resource
 import tempfile
 import time
 from itertools import cycle, islice
@@ -13,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.journal import entries
+from benchmarks.speed import meters
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
 from spamd.mailboxes.recall import identity_pool
@@ -29,15 +29,10 @@ SIZES = [(20_000, 500), (200_000, 500), (20_000, 5_000)]  # entries of 30 days t
 LEARNED, DISTINCT, TRIES = 500, 500, 3
 
 
-def processor_seconds():
-    """Return this process's, and those of the sandboxes that have ended."""
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-
-
 def timed(sweeper, store):
-    started = processor_seconds()
+    started = meters.own_seconds()
     judged = sweeper.sweep(store, lambda: False).judged
-    return processor_seconds() - started, judged
+    return meters.own_seconds() - started, judged
 
 
 def measure(site, samples, read, unread):

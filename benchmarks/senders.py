@@ -1,4 +1,4 @@
-"""The figures in docs/senders.md: python -m benchmarks.senders"""
+"""The figures in docs/performance.md: python -m benchmarks.senders"""
 
 import asyncio
 import itertools
@@ -11,6 +11,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import load
+from benchmarks.speed import meters
 from tests.support import mail
 from tests.support.dns import DnsServer, txt
 from tests.support.senders import BANK, records, signed
@@ -34,21 +35,13 @@ def written_by(domain, raw):
     return f"From: News <news@{domain}>\r\n".encode() + re.sub(rb"(?mi)^From:", b"X-From:", raw, count=1)
 
 
-def processor_seconds(pid):
-    """Return the processor time of a process and all its descendants."""
-    threads = list(Path(f"/proc/{pid}/task").iterdir())
-    own = sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
-    children = [child for thread in threads for child in (thread / "children").read_text().split()]
-    return own + sum(map(processor_seconds, children))
-
-
 def cached(plain, checking, title, jobs):
     """Compare the two relays with a warm cache. They take turns, so that other load affects both."""
 
     def measure(site):
-        before = processor_seconds(site.process.pid)
+        before = meters.thread_seconds(*meters.family(site.process.pid))
         rate = load.rate(site.port, jobs)
-        return rate, (processor_seconds(site.process.pid) - before) / len(jobs)
+        return rate, (meters.thread_seconds(*meters.family(site.process.pid)) - before) / len(jobs)
 
     _, *rounds = [(*measure(plain), *measure(checking)) for _ in range(ROUNDS + 1)]
     plain_rate, plain_cost, rate, cost = map(statistics.median, zip(*rounds, strict=True))

@@ -1,6 +1,7 @@
 """Time and memory, of a command or of a process with all its descendants."""
 
 import os
+import resource
 import subprocess
 import time
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import NamedTuple
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 _USER_TIME, _CHILDRENS_SYSTEM_TIME = 11, 14  # in /proc/PID/stat, counted from after the name
+_NANOSECONDS = 1e9
 
 
 class Run(NamedTuple):
@@ -47,6 +49,17 @@ def processor_seconds(*pids):
         fields = Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()
         ticks += sum(map(int, fields[_USER_TIME : _CHILDRENS_SYSTEM_TIME + 1]))
     return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def thread_seconds(*pids):
+    """Of these processes' living threads. It is exact, where `processor_seconds` counts in ticks."""
+    threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / _NANOSECONDS
+
+
+def own_seconds():
+    """The processor time of this process, and of its children that have ended."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 def megabytes(pid):

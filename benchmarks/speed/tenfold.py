@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks import console, journal, load, second_look
+from benchmarks import journal, load
 from benchmarks.speed import meters
 from benchmarks.speed.rules import add_rules
 from benchmarks.speed.workload import DEFAULT_MODEL, everything_on, recent, relaying, stream, trained_site
@@ -183,7 +183,7 @@ def message_ms(site, jobs):
 
 def command_ms(site, *arguments, tries=journal.TRIES):
     command = partial(meters.timed, [*COMMAND, *arguments], site.environment)
-    return least_ms(command, second_look.processor_seconds, tries)
+    return least_ms(command, meters.own_seconds, tries)
 
 
 def page_ms(site, path, login="admin"):
@@ -191,7 +191,7 @@ def page_ms(site, path, login="admin"):
     visitor = Visitor(site)
     visitor.log_in(name=login)
     assert visitor.get(path).status == 200, path
-    return least_ms(partial(visitor.get, path), partial(console.processor_seconds, console_pid))
+    return least_ms(partial(visitor.get, path), partial(meters.thread_seconds, console_pid))
 
 
 def least_ms(work, clock, tries=journal.TRIES):
