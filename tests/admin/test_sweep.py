@@ -289,6 +289,13 @@ def test_small_sweeps_add_up_to_the_limit_and_the_answer_holds(office, monkeypat
     assert len(ann.subjects("Junk")) == 5
 
 
+def test_a_sweep_gives_the_processor_time_that_sets_the_pause_after_it(office):
+    assert office.start().sweep().processor_seconds == 0
+    office.deliver(office.user(), "Unread", age=0)
+    result = office.sweep()
+    assert result.judged == 1 and result.processor_seconds > 0
+
+
 def test_a_question_lists_only_unread_mail_and_does_not_search_for_each_copy(office, monkeypatch):
     monkeypatch.setattr(sweep, "_FLOOR", 2)
     ann, searched, find = office.user(), [], RecallAccount.find
