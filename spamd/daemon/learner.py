@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 
 from spamd import health
-from spamd.admin import suspensions
+from spamd.admin import second_look, suspensions
 from spamd.config import Config
 from spamd.daemon.context import Context, Listener
 from spamd.daemon.digests import DigestSender
@@ -19,6 +19,7 @@ from spamd.mailboxes.poller import Poller
 from spamd.mailboxes.sorter import SorterThreads
 from spamd.store.ledger import RECENT_SECONDS
 from spamd.store.store import Store, is_of_store_in_use, open_store, snapshot_of
+from spamd.store.unread import CopyStage
 from spamd.text import pluralize
 from spamd.training import follower
 from spamd.training.follower import FittedModel
@@ -47,7 +48,7 @@ def run(context: Context, _: Sequence[Listener]) -> None:
     os.nice(_NICENESS)
     poller, sorting = _start_threads(context)
     digests = DigestSender(context.config.get())
-    second_look = SecondLookThread(context)
+    sweeping = SecondLookThread(context)
     raised: Sequence[health.Condition] = ()
     while True:
         pause = _RETRY_SECONDS if learner.trouble else _TICK_SECONDS
@@ -60,17 +61,20 @@ def run(context: Context, _: Sequence[Listener]) -> None:
             poller, sorting = _start_threads(context)
             digests.stop()
             digests = DigestSender(context.config.get())
-            second_look.stop()
-            second_look = SecondLookThread(context)
+            sweeping.stop()
+            sweeping = SecondLookThread(context)
             learner.next_chores.restart(0)
         learner.step()
         context.counters.set("failing_sources", len(poller.problems) + len(sorting.problems))
-        failing = list(_source_conditions(context.config.get(), poller, sorting))
-        raised = health.replace(raised, () if learner.trouble else failing)  # no source works without a store
+        conditions = [
+            *_source_conditions(context.config.get(), poller, sorting),
+            *second_look.conditions(learner.moves_asked, sweeping.unreached),
+        ]
+        raised = health.replace(raised, () if learner.trouble else conditions)  # they all need the store
     sorting.stop()
     poller.stop()
     digests.stop()
-    second_look.stop()
+    sweeping.stop()
     learner.model.save()
 
 
@@ -95,6 +99,7 @@ class Learner:
     def __init__(self, context: Context) -> None:
         self.model = ModelFollower(context)
         self.trouble: str | None = None
+        self.moves_asked = 0  # counted here, since the operator may answer during a long sweep
         self.next_chores, self._next_pruning = Timer(), Timer()
         self._context, self._counters = context, context.counters
         self._store: Store | None = None
@@ -134,6 +139,8 @@ class Learner:
         suspended = store.outgoing.suspensions() if config.outgoing else []
         suspensions.report_health(suspended)
         self._counters.set("suspended_logins", len(suspended))
+        self.moves_asked = store.unread.count(CopyStage.ASKED) if config.recall.automatic else 0
+        self._counters.set("second_look_waiting", self.moves_asked)
         if self.next_chores.every(min(config.learn.interval, _CHORE_SECONDS)):
             self._do_chores(store)
 

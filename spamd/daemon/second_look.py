@@ -1,25 +1,22 @@
 """The learner's thread for `recall.automatic`: sweeps when the model or a rule has changed.
 
-Of the daemons that share a store, the one with the lease sweeps. Each reports the moves that wait for the
-operator. Neither learning nor mail waits for this thread.
+Of the daemons that share a store, the one with the lease sweeps. Neither learning nor mail waits for this
+thread.
 """
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Sequence
 from functools import partial
 
 from spamd import health
-from spamd.admin import second_look
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
 from spamd.daemon.context import Context
 from spamd.errors import StoreError
 from spamd.mailboxes.recall import has_login, identity_pool
 from spamd.store.store import Store, open_store
-from spamd.store.unread import CopyStage
 
 _LEASE = "second look"
 _FAILING = "second look's thread"
@@ -38,10 +35,9 @@ class SecondLookThread:
     """Starts the thread if `recall.automatic` is on. It runs until `stop`."""
 
     def __init__(self, context: Context) -> None:
+        self.unreached: dict[str, str] = {}  # as in UnreadMover, after the last whole sweep
         self._context, self._config = context, context.config.get()
         self._stopping = threading.Event()
-        self._raised: Sequence[health.Condition] = ()
-        self._reporting = threading.Lock()
         self._thread = threading.Thread(target=self._run, name=_LEASE, daemon=True)
         if self._config.recall.automatic:
             self._thread.start()
@@ -50,7 +46,6 @@ class SecondLookThread:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(_STOP_SECONDS)
-        self._report(0, ())
 
     def _run(self) -> None:
         if not has_login(self._config):
@@ -79,8 +74,6 @@ class SecondLookThread:
             mover = UnreadMover(config, pool, self._stopping.is_set, count_move)
             sweeper = Sweeper(config, context.state, mover, dry_run=context.dry_run)
             while not self._stopping.wait(_TICK_SECONDS):
-                asked = store.unread.count(CopyStage.ASKED)
-                self._report(asked, second_look.conditions(asked, mover.unreached))
                 # A dry run takes no lease, which would block a real daemon.
                 if not context.state.ready or not (context.dry_run or store.lease(_LEASE)):
                     continue
@@ -88,7 +81,7 @@ class SecondLookThread:
                     due = min(due, time.time() + _SETTLE_SECONDS)
                 if time.time() >= max(due, paused_until):
                     judged, used, due = sweeper.sweep(store, self._stopping.is_set)
-                    swept = grounds
+                    swept, self.unreached = grounds, mover.unreached
                     paused_until = time.time() + max(config.learn.interval, _PAUSE_FACTOR * used)
                     context.counters.add("second_look_sweeps")
                     _log.debug("a second look at %d copies used %.2f s of processor time", judged, used)
@@ -98,11 +91,3 @@ class SecondLookThread:
         state = self._context.state
         model = state.read(lambda tables: (tables.revision.item(), tables.pins_made.item()))
         return model, state.rules_version, store.ledger.position(), store.unread.answers.read()
-
-    def _report(self, asked: int, conditions: Sequence[health.Condition]) -> None:
-        with self._reporting:
-            if self._stopping.is_set():  # a sweep that outlasts `stop` must leave nothing raised
-                conditions = ()
-            else:
-                self._context.counters.set("second_look_waiting", asked)
-            self._raised = health.replace(self._raised, conditions)

@@ -202,3 +202,18 @@ def test_a_wide_rule_is_asked_about_approved_and_undone_in_the_console(daemon, c
     expect(page.get_by_text("Undone: moved 3 unread copies")).to_be_visible()
     assert menus("INBOX") == count
     page.close()
+
+
+def test_health_hears_of_the_answer_during_a_sweep(trained):
+    opened, doveadm = trained.path / "opened", trained.path / "doveadm"
+    doveadm.write_text(f"#!/bin/sh\ntouch {opened}\nread never\n")  # it keeps the sweep waiting
+    doveadm.chmod(0o700)
+    with_console(trained).configure(recall={"automatic": True, "doveadm": str(doveadm)})
+    copy = WatchedCopy("1", "al", b"", time.time() - 3600, "inbox", CopyStage.ASKED)
+    with open_store(trained.config) as store:
+        store.unread.add([copy])
+        trained.serve()
+        trained.wait(lambda: opened.exists() and "waits for your answer" in trained.http("/health")[1])
+        store.unread.advance([copy], CopyStage.DECLINED)
+    trained.wait(lambda: trained.http("/health")[1] == "ok\n")
+    assert trained.metrics()["spamd_second_look_sweeps_total"] == 0
