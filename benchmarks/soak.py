@@ -105,8 +105,8 @@ class Chain:
             recall={"automatic": True, "doveadm": doveadm},
         ).serve(forked=False)
         stack.callback(site.stop)
-        self.released, self.command_log = 0, site.path / "commands.log"
-        self.command_log.touch()
+        self.released, self.release_log = 0, site.path / "release.log"
+        self.release_log.touch()
 
     def read_mail(self):
         """Mark all as read but the campaigns in the inbox, which wait for a second look."""
@@ -121,9 +121,9 @@ class Chain:
     def block_campaign(self, round_number):
         """Block its sender, and approve what earlier blocks call for, which may be past the daily limit."""
         self.site.run("block", campaign_domain(round_number))
-        approve, environment = [*COMMAND, "second-look", "--approve"], self.site.environment
-        with self.command_log.open("ab") as log:  # it fails if nothing waits
-            subprocess.run(approve, env=environment, stdout=subprocess.DEVNULL, stderr=log)
+        approve = [*COMMAND, "second-look", "--approve"]
+        done = subprocess.run(approve, env=self.site.environment, capture_output=True, text=True)
+        assert done.returncode == 0 or "no moves wait for an answer" in done.stderr, done.stderr
 
     def held_ids(self):
         return [json.loads(line)["id"] for line in self.site.output("held", "--json").splitlines()]
@@ -132,7 +132,7 @@ class Chain:
         """Run `spamd release`, and kill it after so many messages. What it fails to release stays held."""
         arguments, environment = [*COMMAND, "release", *ids], self.site.environment
         with (
-            self.command_log.open("ab") as log,
+            self.release_log.open("ab") as log,
             subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=log) as command,
         ):
             releases = (line for line in command.stdout if line.startswith(b"released "))
@@ -242,7 +242,7 @@ def soak(site, messages, kills):
         # A kill just after a digest's last byte has its messages listed again.
         "digests listed mail again": repeating_digests(listed_ids) > kills,
         "memory grew": later > TOLERATED_GROWTH * earlier,
-        "the daemon or a command logged a traceback": "Traceback" in site.log + chain.command_log.read_text(),
+        "the daemon or a release logged a traceback": "Traceback" in site.log + chain.release_log.read_text(),
         "a process of the daemon died by itself": died,
         "releases or digests are missing": not (released_meanwhile and any(listed_ids)),
         "second looks moved less than a quarter of the campaigns": moves < messages / CAMPAIGN_EVERY / 4,

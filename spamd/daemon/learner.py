@@ -68,9 +68,10 @@ def run(context: Context, _: Sequence[Listener]) -> None:
         context.counters.set("failing_sources", len(poller.problems) + len(sorting.problems))
         conditions = [
             *_source_conditions(context.config.get(), poller, sorting),
-            *second_look.conditions(learner.moves_asked, sweeping.unreached),
+            *second_look.conditions(learner.moves_waiting, sweeping.unreached),
         ]
-        raised = health.replace(raised, () if learner.trouble else conditions)  # they all need the store
+        # Without a store none of these can work, and its fault is reported instead.
+        raised = health.replace(raised, () if learner.trouble else conditions)
     sorting.stop()
     poller.stop()
     digests.stop()
@@ -99,7 +100,7 @@ class Learner:
     def __init__(self, context: Context) -> None:
         self.model = ModelFollower(context)
         self.trouble: str | None = None
-        self.moves_asked = 0  # counted here, since the operator may answer during a long sweep
+        self.moves_waiting = 0  # counted here, since the operator may answer during a long sweep
         self.next_chores, self._next_pruning = Timer(), Timer()
         self._context, self._counters = context, context.counters
         self._store: Store | None = None
@@ -139,8 +140,8 @@ class Learner:
         suspended = store.outgoing.suspensions() if config.outgoing else []
         suspensions.report_health(suspended)
         self._counters.set("suspended_logins", len(suspended))
-        self.moves_asked = store.unread.count(CopyStage.ASKED) if config.recall.automatic else 0
-        self._counters.set("second_look_waiting", self.moves_asked)
+        self.moves_waiting = store.unread.count(CopyStage.ASKED) if config.recall.automatic else 0
+        self._counters.set("second_look_waiting", self.moves_waiting)
         if self.next_chores.every(min(config.learn.interval, _CHORE_SECONDS)):
             self._do_chores(store)
 

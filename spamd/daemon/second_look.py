@@ -69,6 +69,7 @@ class SecondLookThread:
         swept: object = None
         due = math.inf
         paused_until = 0.0
+        self.unreached = {}  # the lease ended with the last connection, and another daemon may have it now
         with identity_pool() as pool:
             count_move = partial(context.counters.add, "second_look_moves")
             mover = UnreadMover(config, pool, self._stopping.is_set, count_move)

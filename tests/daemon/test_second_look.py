@@ -214,6 +214,45 @@ def test_health_hears_of_the_answer_during_a_sweep(trained):
         store.unread.add([copy])
         trained.serve()
         trained.wait(lambda: opened.exists() and "waits for your answer" in trained.http("/health")[1])
+        assert trained.metrics()["spamd_second_look_waiting"] == 1
         store.unread.advance([copy], CopyStage.DECLINED)
     trained.wait(lambda: trained.http("/health")[1] == "ok\n")
-    assert trained.metrics()["spamd_second_look_sweeps_total"] == 0
+    metrics = trained.metrics()
+    assert (metrics["spamd_second_look_waiting"], metrics["spamd_second_look_sweeps_total"]) == (0, 0)
+
+
+def test_nothing_waits_once_the_second_look_is_switched_off(trained):
+    with_console(trained).configure(recall={"automatic": True, "doveadm": "off"})
+    with open_store(trained.config) as store:
+        store.unread.add([WatchedCopy("1", "al", b"", time.time(), "inbox", CopyStage.ASKED)])
+        assert store.lease("second look")  # so that no sweep withdraws the question
+        trained.serve()
+        trained.wait(lambda: "waits for your answer" in trained.http("/health")[1])
+        trained.reload(recall={"automatic": False})
+        trained.wait(lambda: trained.http("/health")[1] == "ok\n")
+        assert trained.metrics()["spamd_second_look_waiting"] == 0
+
+
+def test_the_warning_of_an_unreached_account_ends_with_the_lease(site, postgresql, hop):
+    recall = {"automatic": True, "doveadm": program("false")}
+    with_console(site).configure(store=postgresql.database(), deliver=hop.url, recall=recall)
+    site.train([mail.HAM], [mail.SPAM])
+    site.serve()
+    with smtplib.SMTP("127.0.0.1", site.port, "client.example") as client:
+        client.sendmail(
+            "cook@canteen.example", ["al@example.org"], mail.message(sender="cook@canteen.example")
+        )
+    site.run("block", "cook@canteen.example")
+    site.wait(lambda: "cannot move the mail of 1 user" in site.http("/health")[1])
+
+    with open_store(site.config) as rival:
+
+        def take_over():
+            rival._database.rows(
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory' "
+                "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+            )
+            return rival.lease("second look")
+
+        site.wait(take_over)
+        site.wait(lambda: site.http("/health")[1] == "ok\n")
