@@ -16,7 +16,7 @@ import click
 
 from spamd import __version__
 from spamd.errors import SpamdError
-from spamd.sandbox.shared_memory import keep_freed_memory
+from spamd.sandbox.allocator import keep_freed_memory
 from spamd.text import printable
 
 # The command NAME is the function `NAME_command` in its module.

@@ -28,6 +28,7 @@ from spamd.evidence import features
 from spamd.mail import extract
 from spamd.metrics import Monitor
 from spamd.protocols.server import is_allowed
+from spamd.sandbox.allocator import use_one_arena
 from spamd.sandbox.parallel import die_with_parent
 from spamd.sandbox.process import Failure, Sandbox
 from spamd.store import files
@@ -74,6 +75,7 @@ class Supervisor:
         self._children: list[_Child] = []
 
     def run(self) -> None:
+        use_one_arena()
         config = self._context.config.get()
         logs.configure(config.log_format)
         _prepare(config)

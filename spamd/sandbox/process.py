@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
-from spamd.sandbox.shared_memory import keep_freed_memory
+from spamd.sandbox.allocator import keep_freed_memory
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

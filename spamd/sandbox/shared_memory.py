@@ -5,7 +5,6 @@ import pickle
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-_BLOCK_BYTES = 8 * 1024 * 1024
 
 
 def numbers(count: int) -> "memoryview[float]":
@@ -40,12 +39,3 @@ class SharedValue(Generic[T]):
             if edition == self._editions[0]:
                 self._known = edition, pickle.loads(data)
         return self._known[1]
-
-
-def keep_freed_memory() -> None:
-    """Keep the C library from giving memory back to the kernel between one message and the next.
-
-    Once glibc has seen a large block freed, it keeps up to twice that much for reuse: see
-    M_MMAP_THRESHOLD in mallopt(3). The block is never touched, so it costs nothing.
-    """
-    bytes(_BLOCK_BYTES)

@@ -1,0 +1,22 @@
+"""What keeps the daemon's memory level. The soak test measures the level itself."""
+
+import re
+from pathlib import Path
+
+ARENA_BYTES = 64 * 1024 * 1024
+
+
+def thread_arenas(pid):
+    """glibc reserves an aligned block for each, and makes only the part in use accessible."""
+    maps = Path(f"/proc/{pid}/maps").read_text()
+    reserved_ends = [int(end, 16) for end in re.findall(r"(?m)^\w+-(\w+) ---p 0+ 00:00 0 *$", maps)]
+    starts = {int(start, 16) for start in re.findall(r"(?m)^(\w+)-\w+ rw-p", maps)}
+    return sum(end % ARENA_BYTES == 0 and end - ARENA_BYTES in starts for end in reserved_ends)
+
+
+def test_the_learners_threads_share_their_freed_memory(trained):
+    trained.configure(recall={"automatic": True, "doveadm": "off"}).serve(forked=False)
+    trained.wait(lambda: trained.metrics()["spamd_second_look_sweeps_total"])
+    learner = trained.children()[0]
+    assert len(list(Path(f"/proc/{learner}/task").iterdir())) > 1
+    assert thread_arenas(learner) == 0
