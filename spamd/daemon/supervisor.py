@@ -75,7 +75,6 @@ class Supervisor:
         self._children: list[_Child] = []
 
     def run(self) -> None:
-        use_one_arena()
         config = self._context.config.get()
         logs.configure(config.log_format)
         _prepare(config)
@@ -157,6 +156,8 @@ class Supervisor:
         child.started = time.monotonic()
 
     def _run_in_child(self, child: _Child) -> None:
+        if child.run is learner.run:  # a worker's memory is level without this, and its latency lower
+            use_one_arena()
         die_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us as the supervisor's SIGTERM
         for listener in self._listeners:
