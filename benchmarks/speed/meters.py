@@ -12,6 +12,7 @@ ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 _USER_TIME, _CHILDRENS_SYSTEM_TIME = 11, 14  # in /proc/PID/stat, counted from after the name
 _NANOSECONDS = 1e9
+_READ_ATTEMPTS = 10
 
 
 class Run(NamedTuple):
@@ -44,11 +45,16 @@ def family(pid):
 
 def processor_seconds(*pids):
     """So far, with all descendants, living or not."""
-    ticks = 0
-    for member in (each for pid in pids for each in family(pid)):
-        fields = Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()
-        ticks += sum(map(int, fields[_USER_TIME : _CHILDRENS_SYSTEM_TIME + 1]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+    # A process that ends meanwhile gives its time to its parent, so then all are read again.
+    for _ in range(_READ_ATTEMPTS):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return sum(_ticks(member) for pid in pids for member in family(pid)) / os.sysconf("SC_CLK_TCK")
+    raise ProcessLookupError(f"one of the processes {pids} has ended")
+
+
+def _ticks(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[_USER_TIME : _CHILDRENS_SYSTEM_TIME + 1]))
 
 
 def thread_seconds(*pids):
