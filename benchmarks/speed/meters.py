@@ -5,6 +5,7 @@ import resource
 import subprocess
 import time
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,11 +37,11 @@ def timed(command, environment=None, stdin=os.devnull, statuses=(0,)):
 
 def family(pid):
     """The process and its descendants."""
-    found = [pid]
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(FileNotFoundError, ProcessLookupError):
-            found += [each for child in children.read_text().split() for each in family(int(child))]
-    return found
+    children = []
+    for listing in glob(f"/proc/{pid}/task/*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # a thread that has just ended
+            children += Path(listing).read_text().split()
+    return [pid, *(each for child in children for each in family(int(child)))]
 
 
 def processor_seconds(*pids):

@@ -52,8 +52,7 @@ class SecondLookThread:
             _log.warning("a second look has no way into any mailbox; set recall.imap or recall.doveadm")
         while not self._stopping.is_set():
             try:
-                with open_store(self._config, create=False) as store:
-                    self._keep_sweeping(store)
+                self._sweep_while_connected()
             except StoreError as error:  # the learner reports it
                 _log.debug("the second look waits: %s", error)
                 self._stopping.wait(_RETRY_SECONDS)
@@ -64,12 +63,18 @@ class SecondLookThread:
                 health.warn(_FAILING, problem, "look at the log", seconds=2 * pause)
                 self._stopping.wait(pause)
 
+    def _sweep_while_connected(self) -> None:
+        try:
+            with open_store(self._config, create=False) as store:
+                self._keep_sweeping(store)
+        finally:
+            self.unreached = {}  # the lease ends with the connection, and another daemon may take it
+
     def _keep_sweeping(self, store: Store) -> None:
         context, config = self._context, self._config
         swept: object = None
         due = math.inf
         paused_until = 0.0
-        self.unreached = {}  # the lease ended with the last connection, and another daemon may have it now
         with identity_pool() as pool:
             count_move = partial(context.counters.add, "second_look_moves")
             mover = UnreadMover(config, pool, self._stopping.is_set, count_move)

@@ -156,8 +156,8 @@ class Supervisor:
         child.started = time.monotonic()
 
     def _run_in_child(self, child: _Child) -> None:
-        if child.run is learner.run:  # a worker's memory is level without this, and its latency lower
-            use_one_arena()
+        if child.run is learner.run:
+            use_one_arena()  # here, because the next line starts a thread
         die_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us as the supervisor's SIGTERM
         for listener in self._listeners:

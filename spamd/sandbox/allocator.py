@@ -20,6 +20,7 @@ def use_one_arena() -> None:
 
     By default each thread has an arena of its own. Every arena then grows to the largest job that ever
     ran in it, such as a refit, and a sandbox that is forked later holds a copy of them all.
+    The workers run no such jobs, and answer more slowly with one arena.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)

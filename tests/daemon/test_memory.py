@@ -17,6 +17,7 @@ def thread_arenas(pid):
 def test_the_learners_threads_share_their_freed_memory(trained):
     trained.configure(recall={"automatic": True, "doveadm": "off"}).serve(forked=False)
     trained.wait(lambda: trained.metrics()["spamd_second_look_sweeps_total"])
-    learner = trained.children()[0]
+    learner, *_, worker = trained.children()
     assert len(list(Path(f"/proc/{learner}/task").iterdir())) > 1
     assert thread_arenas(learner) == 0
+    trained.wait(lambda: thread_arenas(worker) > 0)  # so arenas are found where they exist
