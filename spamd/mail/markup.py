@@ -3,15 +3,13 @@
 import re
 from functools import lru_cache
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 RENAMED = "x-"  # this prefix makes the elements below unknown to the parser, and so cheap
 # The parser clones unclosed formatting elements into every later block, at quadratic cost.
 FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u".split())
 # The parser merges repeats of these at quadratic cost. Their end tags do not close them.
 WHOLE_PAGE = frozenset({"html", "body"})
-# The parser copies the selected option into this element at exponential cost.
-_COPIED_INTO = "selectedcontent"
 BLOCKS = frozenset(
     "td th tr br p div li h1 h2 h3 h4 h5 h6 hr dd dt table center blockquote pre option section article "
     "header footer button text".split()
@@ -42,7 +40,10 @@ def parse(source: str) -> tuple[LexborHTMLParser, set[str]]:
     pieces = _TAG_START.split(_with_short_tags(source).encode(errors="ignore"))
     tag_starts = pieces[1::2]
     pieces[1::2] = map(_rewritten, tag_starts)
-    return LexborHTMLParser(b"".join(pieces)), set(map(_name, set(tag_starts)))
+    # With events, the parser copies a selected option at exponential cost, and corrupts memory if the
+    # option lies in SVG or MathML.
+    document = LexborHTMLParser(b"".join(pieces), options=LexborDocumentOptions.WO_EVENTS)
+    return document, set(map(_name, set(tag_starts)))
 
 
 def text(node: LexborNode, *, deep: bool = True) -> str:
@@ -73,6 +74,6 @@ def _rewritten(tag_start: bytes) -> bytes:
     opening = tag_start[: -len(name)]
     if name in WHOLE_PAGE and opening == b"</":
         return f"</{RENAMED}nothing".encode()
-    if name in FORMATTING or name in WHOLE_PAGE or name == _COPIED_INTO:
+    if name in FORMATTING or name in WHOLE_PAGE:
         return opening + (RENAMED + name).encode()
     return b" " + tag_start if name in BLOCKS else tag_start

@@ -4,6 +4,8 @@ Cost is the processor time and memory that the kernel counts for a sandbox, unde
 """
 
 import os
+import subprocess
+import sys
 from base64 import encodebytes
 
 import pytest
@@ -55,6 +57,19 @@ def cost(sandbox, raw):
 @pytest.mark.parametrize("name", hostile.messages())
 def test_known_costly_messages_are_read_whole(sandbox, name):
     cost(sandbox, hostile.messages()[name])
+
+
+@pytest.mark.parametrize("foreign", ["svg", "math"])
+def test_an_option_outside_html_does_not_corrupt_memory(foreign):
+    """Python's debugging allocator aborts at a write past a block. The pages fill blocks in many ways."""
+    script = f"""
+from spamd.mail import markup
+for padding in range(200):
+    document, _ = markup.parse("<br>" * padding + "<{foreign}>" + "<option selected>a" * 400)
+    assert markup.text(document.body).split() == ["a"] * 400
+"""
+    done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_pdf_that_outruns_the_sandbox_does_not_hide_the_message():
