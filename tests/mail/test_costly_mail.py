@@ -64,9 +64,11 @@ def test_an_option_outside_html_does_not_corrupt_memory(foreign):
     """Python's debugging allocator aborts at a write past a block. The pages fill blocks in many ways."""
     script = f"""
 from spamd.mail import markup
-for padding in range(200):
-    document, _ = markup.parse("<br>" * padding + "<{foreign}>" + "<option selected>a" * 400)
-    assert markup.text(document.body).split() == ["a"] * 400
+for breaks in range(24):
+    for comments in range(24):
+        padding = "<br>" * breaks + "<!---->" * comments
+        document, _ = markup.parse(padding + "<{foreign}>" + "<option selected>a" * 200)
+        assert markup.text(document.body).split() == ["a"] * 200
 """
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
