@@ -238,10 +238,7 @@ def test_the_warning_of_an_unreached_account_ends_with_the_lease(site, postgresq
     with_console(site).configure(store=postgresql.database(), deliver=hop.url, recall=recall)
     site.train([mail.HAM], [mail.SPAM])
     site.serve()
-    with smtplib.SMTP("127.0.0.1", site.port, "client.example") as client:
-        client.sendmail(
-            "cook@canteen.example", ["al@example.org"], mail.message(sender="cook@canteen.example")
-        )
+    site.send(mail.message(sender="cook@canteen.example"))
     site.run("block", "cook@canteen.example")
     site.wait(lambda: "cannot move the mail of 1 user" in site.http("/health")[1])
 
