@@ -39,8 +39,9 @@ golden: .venv/installed-dev
 	$(BIN)/python -m tests.golden
 
 # EXAMPLES=1000000 for longer; ONLY=mbox for one target.
+# The debugging allocator aborts at the input that writes past a block, not at a later one.
 fuzz: .venv/installed-dev
-	$(BIN)/python -m pytest tests/protocols/test_framing.py tests/mail/test_costly_mail.py --numprocesses auto --hypothesis-profile fuzz -k "$(ONLY)"
+	PYTHONMALLOC=debug $(BIN)/python -m pytest tests/protocols/test_framing.py tests/mail/test_costly_mail.py --numprocesses auto --hypothesis-profile fuzz -k "$(ONLY)"
 
 # ONLY="lived enron1" for one section and one stream; ONLY=main for the chief sections.
 accuracy: .venv/installed-dev
