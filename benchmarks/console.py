@@ -56,9 +56,9 @@ def measure(site):
     print(" elapsed  processor")
     for path in paths(entry.id):
         assert admin.get(path).status == 200, path  # untimed, because it compiles the template
-        started, used = time.perf_counter(), meters.thread_seconds(console)
+        started, used = time.perf_counter(), meters.exact_seconds(console)
         admin.get(path)
-        elapsed, used = time.perf_counter() - started, meters.thread_seconds(console) - used
+        elapsed, used = time.perf_counter() - started, meters.exact_seconds(console) - used
         print(f"{1000 * elapsed:5.0f} ms  {1000 * used:6.0f} ms  {path}", flush=True)
 
 

@@ -39,9 +39,9 @@ def cached(plain, checking, title, jobs):
     """Compare the two relays with a warm cache. They take turns, so that other load affects both."""
 
     def measure(site):
-        before = meters.thread_seconds(*meters.family(site.process.pid))
+        before = meters.processor_seconds(site.process.pid)
         rate = load.rate(site.port, jobs)
-        return rate, (meters.thread_seconds(*meters.family(site.process.pid)) - before) / len(jobs)
+        return rate, (meters.processor_seconds(site.process.pid) - before) / len(jobs)
 
     _, *rounds = [(*measure(plain), *measure(checking)) for _ in range(ROUNDS + 1)]
     plain_rate, plain_cost, rate, cost = map(statistics.median, zip(*rounds, strict=True))

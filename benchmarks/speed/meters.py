@@ -1,5 +1,6 @@
 """Time and memory, of a command or of a process with all its descendants."""
 
+import ctypes
 import os
 import resource
 import subprocess
@@ -12,7 +13,6 @@ from typing import NamedTuple
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 _USER_TIME, _CHILDRENS_SYSTEM_TIME = 11, 14  # in /proc/PID/stat, counted from after the name
-_NANOSECONDS = 1e9
 _READ_ATTEMPTS = 10
 
 
@@ -58,10 +58,12 @@ def _ticks(pid):
     return sum(map(int, fields[_USER_TIME : _CHILDRENS_SYSTEM_TIME + 1]))
 
 
-def thread_seconds(*pids):
-    """Of these processes' living threads. It is exact, where `processor_seconds` counts in ticks."""
-    threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")]
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / _NANOSECONDS
+def exact_seconds(pid):
+    """The processor time of this process alone. It is exact, where `processor_seconds` counts in ticks."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def own_seconds():

@@ -191,7 +191,7 @@ def page_ms(site, path, login="admin"):
     visitor = Visitor(site)
     visitor.log_in(name=login)
     assert visitor.get(path).status == 200, path
-    return least_ms(partial(visitor.get, path), partial(meters.thread_seconds, console_pid))
+    return least_ms(partial(visitor.get, path), partial(meters.exact_seconds, console_pid))
 
 
 def least_ms(work, clock, tries=journal.TRIES):
