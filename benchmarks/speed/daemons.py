@@ -2,8 +2,10 @@
 
 import re
 import shutil
+import statistics
 import threading
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -27,6 +29,8 @@ from tests.support import mail
 from tests.support.site import Site
 
 TRIES = 2
+ROUNDS = 3
+BAYES = "rspamd, Bayes alone"
 PASSES = 2  # over the recent mail, which is only a thousand messages
 JOURNAL_TURN = 500  # messages
 LATENCY_SECONDS = 15
@@ -51,29 +55,30 @@ def speed(port, pids, work, clients=20, tries=TRIES):
 
 
 def throughput(folder, _sizes):
-    site = trained_site(folder, len(stream()))
-    scans, deliveries = jobs(load.spamc) * PASSES, jobs(load.smtp) * PASSES
-    with peers.rspamd_bayes(folder / "bayes", stream()) as peer:
-        bayes = speed(*peer, jobs(load.http) * PASSES)
-    print(f"rspamd, Bayes alone: {bayes}")
+    """spamd and rspamd's Bayes take turns, since the machine's own speed drifts from minute to minute."""
+    site, rounds = trained_site(folder, len(stream())), defaultdict(list)
+    with peers.rspamd_bayes(folder / "bayes", stream()) as peer, load.sink() as sink:
+        for _ in range(ROUNDS):
+            for name, wrapper, workers in (
+                ("one core", ONE_CORE, 1),
+                ("one worker", [], 1),
+                ("two workers", [], 2),
+            ):
+                rounds[BAYES].append(speed(*peer, jobs(load.http)))
+                with serving(site, *wrapper, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
+                    rounds[f"spamc, {name}"].append(speed(site.port, [site.process.pid], jobs(load.spamc)))
+                with relaying(site, sink, *wrapper, workers=workers):
+                    rounds[f"relay, {name}"].append(speed(site.port, [site.process.pid], jobs(load.smtp)))
+    bayes = statistics.median_low(rounds[BAYES])
+    for name, speeds in rounds.items():
+        median = statistics.median_low(speeds)
+        print(
+            f"{name}: {median} = {median.per_second / bayes.per_second:.2f}x rspamd's Bayes; "
+            f"from {min(speeds).per_second:.0f} to {max(speeds).per_second:.0f}/s"
+        )
     print(f"rspamd, with its local rules: {peers.in_own_network(rspamd_with_rules, folder)}")
     with peers.spamassassin(folder / "assassin", *write_mboxes(folder / "some", stream()[::6])) as peer:
-        print(f"SpamAssassin: {speed(*peer, scans[::60], clients=2, tries=1)}")
-
-    def report(name, work):
-        ours = speed(site.port, [site.process.pid], work)
-        print(f"{name}: {ours} = {ours.per_second / bayes.per_second:.2f}x rspamd's Bayes")
-
-    with load.sink() as sink:
-        for name, wrapper, workers in (
-            ("one core", ONE_CORE, 1),
-            ("one worker", [], 1),
-            ("two workers", [], 2),
-        ):
-            with serving(site, *wrapper, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
-                report(f"spamc, {name}", scans)
-            with relaying(site, sink, *wrapper, workers=workers):
-                report(f"relay, {name}", deliveries)
+        print(f"SpamAssassin: {speed(*peer, jobs(load.spamc)[::30], clients=2, tries=1)}")
 
 
 def rspamd_with_rules(folder):
@@ -157,6 +162,12 @@ def _memory(site, deliveries):
         f"memory: the whole daemon {meters.megabytes(daemon):.0f} MB; of that, "
         f"the worker with its {len(meters.family(worker)) - 1} sandboxes {meters.megabytes(worker):.0f} MB"
     )
+    later = []
+    for _ in range(5):
+        load.rate(site.port, deliveries)
+        later.append(round(meters.megabytes(daemon)))
+    print(f"the whole daemon, after each further {len(deliveries):,} messages: {later} MB")
+    # This comes last, because the memory that a refit gives back would hide what the large messages take.
     sender = threading.Thread(target=load.rate, args=(site.port, [load.smtp(LARGE)] * 20))
     sender.start()
     most = 0
@@ -164,8 +175,3 @@ def _memory(site, deliveries):
         most = max(most, meters.megabytes(daemon))
         sender.join(0.05)
     print(f"the whole daemon, with twenty 25 MB messages at once: {most:.0f} MB at most")
-    later = []
-    for _ in range(5):
-        load.rate(site.port, deliveries)
-        later.append(round(meters.megabytes(daemon)))
-    print(f"the whole daemon, after each further {len(deliveries):,} messages: {later} MB")
