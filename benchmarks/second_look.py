@@ -1,4 +1,4 @@
-"""What a sweep costs as the journal and the unread mail grow: python -m benchmarks.second_look
+"""What a sweep costs as the journal, the unread mail and the reports grow: python -m benchmarks.second_look
 
 No account is reached, so these are the times of the store and of judging.
 """
@@ -11,11 +11,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from benchmarks import sweeper as in_memory
+from benchmarks.featurized import public, salted
 from benchmarks.journal import entries
 from benchmarks.speed import meters
+from benchmarks.taught import by_label, taught_by, trained_on
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
+from spamd.evaluation.memory_model import Arrival
 from spamd.mailboxes.recall import identity_pool
+from spamd.model.lessons import LabelSource
 from spamd.model_state import FixedModelState
 from spamd.store.journal import Search
 from spamd.store.store import open_store
@@ -27,6 +32,9 @@ from tests.support.site import Site
 
 SIZES = [(20_000, 500), (200_000, 500), (20_000, 5_000)]  # entries of 30 days that are read, and unread ones
 LEARNED, DISTINCT, TRIES = 500, 500, 3
+REPORTS = (200, 2_000, 20_000)
+MARKS_PER_USER = 4
+MISSED = 15  # below the number at which a sweep would ask the operator
 
 
 def timed(sweeper, store):
@@ -58,6 +66,26 @@ def measure(site, samples, read, unread):
     print(f"| {read + unread:,} | {judged:,} | {first:.2f} s | {later:.2f} s |")
 
 
+def measure_guard(reports):
+    """Time a sweep that moves missed spam, after users have marked so many other messages as spam."""
+    ham, spam = by_label(public("spamassassin"))
+    taught, unread, others = trained_on(ham[:LEARNED] + spam[:MISSED]), spam[-MISSED:], spam[MISSED:-MISSED]
+    marked = [salted([example], draw)[0] for draw, example in enumerate(islice(cycle(others), reports), 1)]
+    sweeper = in_memory.Sweeper(taught.model, {each.identity: each.features for each in marked}.get)
+    arrivals = [Arrival(example.features, "reader@example.org") for example in unread]
+    for example, arrival, (_, decision) in zip(unread, arrivals, taught.model.judge(arrivals), strict=True):
+        sweeper.watch(example.identity, example.identity, arrival, decision, now=0)
+    for start in range(0, reports, MARKS_PER_USER):
+        marks = marked[start : start + MARKS_PER_USER]
+        lessons = taught_by(f"user{start}@example.org", marks, LabelSource.CORRECTION)
+        taught.teach(lessons)
+        sweeper.hear([teaching for teaching, _ in lessons], now=1)
+    started = time.process_time()
+    moves = sweeper.sweep(1, lambda key: True)
+    each = (time.process_time() - started) / len(moves)
+    print(f"{reports:,} reports: {len(moves)} of {MISSED} copies move, at {1000 * each:.0f} ms each")
+
+
 def main():
     logging.disable(logging.WARNING)  # of the accounts that cannot be reached
     stream = mail.public_stream("spamassassin")[-LEARNED - DISTINCT :]
@@ -69,6 +97,8 @@ def main():
             site = Site(Path(folder), recall={"automatic": True, "doveadm": "off"})
             site.train(*learned)
             measure(site, samples, read, unread)
+    for reports in REPORTS:
+        measure_guard(reports)
 
 
 if __name__ == "__main__":
