@@ -8,6 +8,8 @@ import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
@@ -22,6 +24,7 @@ from spamd.evaluation.memory_model import Arrival
 from spamd.mailboxes.recall import identity_pool
 from spamd.model.lessons import LabelSource
 from spamd.model_state import FixedModelState
+from spamd.policy.second_look import Reports
 from spamd.store.journal import Search
 from spamd.store.store import open_store
 from spamd.store.unread import UNREAD_SECONDS
@@ -34,7 +37,7 @@ SIZES = [(20_000, 500), (200_000, 500), (20_000, 5_000)]  # entries of 30 days t
 LEARNED, DISTINCT, TRIES = 500, 500, 3
 REPORTS = (200, 2_000, 20_000)
 MARKS_PER_USER = 4
-MISSED = 15  # below the number at which a sweep would ask the operator
+KNOWN_SPAM, UNREAD_SPAM = 15, 30
 
 
 def timed(sweeper, store):
@@ -67,23 +70,32 @@ def measure(site, samples, read, unread):
 
 
 def measure_guard(reports):
-    """Time a sweep that moves missed spam, after users have marked so many other messages as spam."""
+    """Time the guard on spam that was missed, after users have marked so many other messages as spam."""
     ham, spam = by_label(public("spamassassin"))
-    taught, unread, others = trained_on(ham[:LEARNED] + spam[:MISSED]), spam[-MISSED:], spam[MISSED:-MISSED]
+    known, unread, others = spam[:KNOWN_SPAM], spam[-UNREAD_SPAM:], spam[KNOWN_SPAM:-UNREAD_SPAM]
+    taught = trained_on(ham[:LEARNED] + known)
+    missed = [each for each, is_flagged in zip(unread, taught.flagged(unread), strict=True) if not is_flagged]
     marked = [salted([example], draw)[0] for draw, example in enumerate(islice(cycle(others), reports), 1)]
     sweeper = in_memory.Sweeper(taught.model, {each.identity: each.features for each in marked}.get)
-    arrivals = [Arrival(example.features, "reader@example.org") for example in unread]
-    for example, arrival, (_, decision) in zip(unread, arrivals, taught.model.judge(arrivals), strict=True):
+    arrivals = [Arrival(example.features, "reader@example.org") for example in missed]
+    for example, arrival, (_, decision) in zip(missed, arrivals, taught.model.judge(arrivals), strict=True):
         sweeper.watch(example.identity, example.identity, arrival, decision, now=0)
     for start in range(0, reports, MARKS_PER_USER):
         marks = marked[start : start + MARKS_PER_USER]
         lessons = taught_by(f"user{start}@example.org", marks, LabelSource.CORRECTION)
         taught.teach(lessons)
         sweeper.hear([teaching for teaching, _ in lessons], now=1)
-    started = time.process_time()
-    moves = sweeper.sweep(1, lambda key: True)
-    each = (time.process_time() - started) / len(moves)
-    print(f"{reports:,} reports: {len(moves)} of {MISSED} copies move, at {1000 * each:.0f} ms each")
+    seconds, backing = [], Reports.backing
+
+    def timed_backing(*arguments, **options):
+        started = time.process_time()
+        reason = backing(*arguments, **options)
+        seconds.append(time.process_time() - started)
+        return reason
+
+    with patch.object(Reports, "backing", timed_backing):
+        sweeper.sweep(1, lambda key: True)
+    print(f"{reports:,} reports: the guard takes {1000 * median(seconds):.0f} ms for each of {len(seconds)}")
 
 
 def main():

@@ -47,7 +47,7 @@ def cached(plain, checking, title, jobs):
     plain_rate, plain_cost, rate, cost = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{title}: {rate:.0f}/s against {plain_rate:.0f}/s without dns = {rate / plain_rate:.0%}; "
-        f"processor time {cost * 1e3:.2f} ms against {plain_cost * 1e3:.2f} ms = {plain_cost / cost:.0%}"
+        f"processor time {cost * 1e3:.1f} ms against {plain_cost * 1e3:.1f} ms = {plain_cost / cost:.0%}"
     )
 
 

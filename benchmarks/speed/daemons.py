@@ -3,9 +3,9 @@
 import re
 import shutil
 import statistics
-import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from benchmarks.speed import meters
 from benchmarks.speed.meters import ONE_CORE
 from benchmarks.speed.workload import (
     DEFAULT_MODEL,
+    everything_on,
     jobs,
     relaying,
     serving,
@@ -56,7 +57,7 @@ def speed(port, pids, work, clients=20, tries=TRIES):
 
 def throughput(folder, _sizes):
     """spamd and rspamd's Bayes take turns, since the machine's own speed drifts from minute to minute."""
-    site, rounds = trained_site(folder, len(stream())), defaultdict(list)
+    trained, rounds = trained_site(folder, len(stream())), defaultdict(list)
     with peers.rspamd_bayes(folder / "bayes", stream()) as peer, load.sink() as sink:
         for _ in range(ROUNDS):
             for name, wrapper, workers in (
@@ -65,8 +66,10 @@ def throughput(folder, _sizes):
                 ("two workers", [], 2),
             ):
                 rounds[BAYES].append(speed(*peer, jobs(load.http)))
+                site = _copy_of(trained, folder / "turn")
                 with serving(site, *wrapper, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
                     rounds[f"spamc, {name}"].append(speed(site.port, [site.process.pid], jobs(load.spamc)))
+                site = _copy_of(trained, folder / "turn")
                 with relaying(site, sink, *wrapper, workers=workers):
                     rounds[f"relay, {name}"].append(speed(site.port, [site.process.pid], jobs(load.smtp)))
     bayes = statistics.median_low(rounds[BAYES])
@@ -79,6 +82,14 @@ def throughput(folder, _sizes):
     print(f"rspamd, with its local rules: {peers.in_own_network(rspamd_with_rules, folder)}")
     with peers.spamassassin(folder / "assassin", *write_mboxes(folder / "some", stream()[::6])) as peer:
         print(f"SpamAssassin: {speed(*peer, jobs(load.spamc)[::30], clients=2, tries=1)}")
+
+
+def _copy_of(trained, path):
+    """Return a site with no journal yet, or its first sweep would judge the mail of all earlier turns."""
+    shutil.rmtree(path, ignore_errors=True)
+    site = Site(path, model=DEFAULT_MODEL, learn={"interval": 60}, **everything_on())
+    shutil.copytree(trained.store.parent, site.store.parent)
+    return site
 
 
 def rspamd_with_rules(folder):
@@ -168,10 +179,10 @@ def _memory(site, deliveries):
         later.append(round(meters.megabytes(daemon)))
     print(f"the whole daemon, after each further {len(deliveries):,} messages: {later} MB")
     # This comes last, because the memory that a refit gives back would hide what the large messages take.
-    sender = threading.Thread(target=load.rate, args=(site.port, [load.smtp(LARGE)] * 20))
-    sender.start()
     most = 0
-    while sender.is_alive():
-        most = max(most, meters.megabytes(daemon))
-        sender.join(0.05)
+    with ThreadPoolExecutor() as threads:
+        sending = threads.submit(load.rate, site.port, [load.smtp(LARGE)] * 20)
+        while not wait([sending], timeout=0.05).done:
+            most = max(most, meters.megabytes(daemon))
+        sending.result()
     print(f"the whole daemon, with twenty 25 MB messages at once: {most:.0f} MB at most")
