@@ -87,6 +87,7 @@ class SecondLookThread:
                     due = min(due, time.time() + _SETTLE_SECONDS)
                 if time.time() >= max(due, paused_until):
                     judged, used, due = sweeper.sweep(store, self._stopping.is_set)
+                    pool.close()  # an idle sandbox would keep a copy of the learner's memory
                     swept, self.unreached = grounds, mover.unreached
                     paused_until = time.time() + max(config.learn.interval, _PAUSE_FACTOR * used)
                     context.counters.add("second_look_sweeps")

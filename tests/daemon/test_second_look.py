@@ -9,6 +9,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.speed import meters
 from spamd.admin.logins import Logins
 from spamd.store.journal import Search
 from spamd.store.ledger import Selection
@@ -117,6 +118,8 @@ def test_two_reports_move_a_campaign_once_and_that_teaches_nothing(daemon):
     daemon.wait(lambda: daemon.metrics()["spamd_second_look_moves_total"] == 3)
     assert users["cy"].flags("Junk") == users["ivy"].flags("Junk") == [("Your wallet", set())]
     assert users["dee"].subjects("INBOX") == ["Your wallet"]
+    learner = daemon.children()[0]
+    daemon.wait(lambda: meters.family(learner) == [learner])  # no sandbox outlives its sweep
     store = daemon.opened
     daemon.wait(lambda: store._database.value("SELECT count(*) FROM filings WHERE seen = 1") == 3)
     # A move is a copy and then a deletion. No person moves a message back between the two.
