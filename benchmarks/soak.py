@@ -18,6 +18,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from statistics import median
 
 from benchmarks.speed import meters
 from spamd.store.store import open_store
@@ -32,7 +33,7 @@ LARGE_EVERY = 500
 CAMPAIGN_EVERY, HELD_BY_RULE_EVERY = 47, 53  # primes, so that all users get some
 RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
 LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
-TOLERATED_GROWTH = 1.15
+TOLERATED_GROWTH = 1.1
 
 HAMS = mail.hams(300, seed=11)
 SAMPLES = HAMS + mail.spams(100, seed=12)
@@ -229,13 +230,15 @@ def soak(site, messages, kills):
         copies, listed_ids, damaged = stored_mail(chain.dovecot)
         moves, bounced = chain.second_look_moves(), refused + chain.postfix.log.count("status=bounced")
     lost, quarter = messages - len(copies), max(1, len(memory) // 4)
-    earlier, later = max(memory[-2 * quarter : -quarter] or memory), max(memory[-quarter:])
+    # Medians, because it is chance whether a reading falls into the brief peak of a refit.
+    earlier, later = median(memory[-2 * quarter : -quarter] or memory), median(memory[-quarter:])
     print(
         f"{messages:,} sent, {kills} kills; {released_meanwhile:,} released meanwhile and "
         f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
         f"{moves:,} moved by a second look\n"
         f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
-        f"memory at most: {earlier:.0f} MB in the third quarter, {later:.0f} MB in the fourth"
+        f"median memory: {earlier:.0f} MB in the third quarter, {later:.0f} MB in the fourth; "
+        f"highest reading {max(memory):.0f} MB"
     )
     faults = {
         "mail was lost, damaged or bounced": lost or damaged or bounced,
