@@ -126,6 +126,9 @@ class Sorter:
             bookmark = bookmark._replace(uid=batch[-1])
             self._sort_batch(store, connection, batch, bookmark)
         self._save(store, bookmark._replace(uid=max(bookmark.uid, selected.last_uid), looked=looked))
+        # Each idle sandbox would keep a copy of the learner's memory.
+        self._pool.close()
+        self._pipeline.end_sandboxes()
 
     def _sort_batch(
         self, store: Store, connection: ImapConnection, uids: Sequence[int], bookmark: Bookmark

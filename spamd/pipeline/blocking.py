@@ -42,6 +42,9 @@ class BlockingPipeline:
         """Yield each batch's results, in order. Few batches are read ahead, so memory stays bounded."""
         return in_order(self._loop_thread().submit, batches, cores())
 
+    def end_sandboxes(self) -> None:
+        self._loop_thread().end_sandboxes()
+
     def close(self) -> None:
         if loop_thread := self._loop_threads.get(os.getpid()):
             loop_thread.close()
@@ -66,6 +69,9 @@ class _LoopThread:
 
     def submit(self, requests: Sequence[ScanRequest]) -> Future[list[ScanResult]]:
         return asyncio.run_coroutine_threadsafe(_process_all(self._pipeline, requests), self._loop)
+
+    def end_sandboxes(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._pipeline.end_sandboxes(), self._loop).result()
 
     def close(self) -> None:
         self._stop()

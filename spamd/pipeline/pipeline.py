@@ -160,6 +160,10 @@ class Pipeline:
         result = ScanResult(self._config, envelope, size, decisions, journal=self._journal)
         result.record(result.groups[0], reply)
 
+    async def end_sandboxes(self) -> None:
+        """Free their memory. The next message starts a new one."""
+        await self._pool.close()
+
     async def close(self) -> None:
         """Wait for the messages in flight, then end the sandboxes."""
         while self._in_flight:

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from benchmarks.speed import meters
 from spamd.store.folders import Bookmark
 from spamd.store.store import open_store
 from tests.support import mail
@@ -86,6 +87,14 @@ def test_only_new_spam_is_moved_and_what_is_put_back_stays(account):
     assert [(entry["to"], entry["subject"], entry["reply"]) for entry in entries] == [
         (account.address, "new", "moved to Junk")
     ] * 2
+
+
+def test_no_sandbox_is_kept_between_messages(account):
+    account.serve()
+    learner = account.site.children()[0]
+    for _ in range(2):
+        account.settle()
+        account.site.wait(lambda: meters.family(learner) == [learner])
 
 
 def test_a_dry_run_says_what_it_would_move(account):
