@@ -12,6 +12,7 @@ import uvloop
 
 from benchmarks import load
 from benchmarks.speed import meters
+from benchmarks.speed.workload import DEFAULT_MODEL
 from tests.support import mail
 from tests.support.dns import DnsServer, txt
 from tests.support.senders import BANK, records, signed
@@ -81,7 +82,8 @@ def main():
         server, sink = stack.enter_context(DnsServer(zone)), stack.enter_context(load.sink())
 
         def relay(name, **settings):
-            site = Site(folder / name, deliver=f"smtp://127.0.0.1:{sink}", learn={"interval": 60}, **settings)
+            site = Site(folder / name, model=DEFAULT_MODEL, learn={"interval": 60})
+            site.configure(deliver=f"smtp://127.0.0.1:{sink}", **settings)
             site.train(*([raw for spam, raw in sample if spam == label] for label in (False, True)))
             stack.callback(site.stop)
             return site.serve()

@@ -162,7 +162,7 @@ class Chain:
 def run_rounds(chain, messages, kills):
     """Return how many messages were refused, and the daemon's megabytes after each round."""
     site, rng, rounds = chain.site, random.Random(0), range(-(-messages // ROUND))
-    kills_by_round = Counter(rng.choices(rounds[: max(1, len(rounds) // 2)], k=kills))
+    kills_by_round = Counter(rng.choices(rounds[: len(rounds) // 2], k=kills))
     refused, memory, started = 0, [], time.monotonic()
     with ThreadPoolExecutor(SENDERS) as pool:
         for round_number in rounds:
@@ -229,9 +229,9 @@ def soak(site, messages, kills):
         site.stop()  # so that nothing moves while it is counted
         copies, listed_ids, damaged = stored_mail(chain.dovecot)
         moves, bounced = chain.second_look_moves(), refused + chain.postfix.log.count("status=bounced")
-    lost, quarter = messages - len(copies), max(1, len(memory) // 4)
+    lost, quarter = messages - len(copies), len(memory) // 4
     # Medians, because it is chance whether a reading falls into the brief peak of a refit.
-    earlier, later = median(memory[-2 * quarter : -quarter] or memory), median(memory[-quarter:])
+    earlier, later = median(memory[-2 * quarter : -quarter]), median(memory[-quarter:])
     print(
         f"{messages:,} sent, {kills} kills; {released_meanwhile:,} released meanwhile and "
         f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
@@ -257,5 +257,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=25)
+    options = parser.parse_args()
+    if options.messages < 4 * ROUND:
+        parser.error(f"it takes {4 * ROUND:,} messages to read the memory in each quarter")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit("; ".join(soak(Site(scratch), **vars(parser.parse_args()))) or None)
+        sys.exit("; ".join(soak(Site(scratch), options.messages, options.kills)) or None)
