@@ -17,6 +17,7 @@ from spamd.daemon.second_look import SecondLookThread
 from spamd.errors import StoreError
 from spamd.mailboxes.poller import Poller
 from spamd.mailboxes.sorter import SorterThreads
+from spamd.sandbox.allocator import release_freed_memory
 from spamd.store.ledger import RECENT_SECONDS
 from spamd.store.store import Store, is_of_store_in_use, open_store, snapshot_of
 from spamd.store.unread import CopyStage
@@ -245,6 +246,7 @@ class ModelFollower:
             if fitted := finished.result():
                 self._publish(fitted, store)
                 self._counters.add("refits")
+            release_freed_memory()
 
     def _publish(self, model: FittedModel, store: Store | None) -> None:
         if store:  # so that no verdict falls back to before the latest lessons

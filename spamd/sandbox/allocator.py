@@ -15,6 +15,12 @@ def keep_freed_memory() -> None:
     bytes(_BLOCK_BYTES)
 
 
+def release_freed_memory() -> None:
+    """Give the heap's free pages back to the kernel. Unasked, glibc does so only at the heap's end."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
+
+
 def use_one_arena() -> None:
     """Let each thread reuse the memory that another has freed. Call it before any thread starts.
 

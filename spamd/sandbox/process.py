@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
-from spamd.sandbox.allocator import keep_freed_memory
+from spamd.sandbox.allocator import keep_freed_memory, release_freed_memory
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -183,6 +183,7 @@ def _cause_of_death(signal_number: int | None, seconds: float) -> str:
 def _serve(work: Callable[[Iterable[Job]], list[Result]], connection: socket.socket) -> NoReturn:
     try:
         _confine(connection.fileno())
+        release_freed_memory()  # or we would keep a copy of each free page that the parent reuses
         keep_freed_memory()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         starting_size = _address_space()
