@@ -19,6 +19,8 @@ from typing import NamedTuple
 from spamd.config import Config
 from spamd.config.settings import Source
 from spamd.errors import FolderError, SpamdError, StoreError
+from spamd.evidence import features
+from spamd.mail import extract
 from spamd.mailboxes.folder_names import FolderNames
 from spamd.mailboxes.folders import NOT_JUNK_KEYWORD, READ, FolderRole
 from spamd.mailboxes.imap import login
@@ -126,7 +128,9 @@ class Sorter:
             bookmark = bookmark._replace(uid=batch[-1])
             self._sort_batch(store, connection, batch, bookmark)
         self._save(store, bookmark._replace(uid=max(bookmark.uid, selected.last_uid), looked=looked))
-        # Each idle sandbox would keep a copy of the learner's memory.
+
+    def end_sandboxes(self) -> None:
+        """Each idle one would keep a copy of the learner's memory."""
         self._pool.close()
         self._pipeline.end_sandboxes()
 
@@ -235,6 +239,9 @@ class SorterThreads:
             for source in config.learn.sources
             if source.sort
         ]
+        if self._threads:  # once, here, and not in each message's sandbox
+            features.preload()
+            extract.preload()
         for thread in self._threads:
             thread.start()
 
@@ -301,7 +308,10 @@ class _SorterThread(threading.Thread):
             if not self._state.ready:  # new mail is scanned once the model is loaded
                 self._stopping.wait(_RETRY_SECONDS)
                 continue
-            sorter.sort_new_mail(store, connection, self._stopping.is_set)
+            try:
+                sorter.sort_new_mail(store, connection, self._stopping.is_set)
+            finally:
+                sorter.end_sandboxes()
             self._succeed(store)
             if connection.has("IDLE"):
                 connection.idle(INBOX, IDLE_SECONDS, self._stopping.is_set)

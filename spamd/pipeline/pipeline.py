@@ -161,8 +161,10 @@ class Pipeline:
         result.record(result.groups[0], reply)
 
     async def end_sandboxes(self) -> None:
-        """Free their memory. The next message starts a new one."""
+        """End those that read incoming mail, to free their memory. The next message starts new ones."""
         await self._pool.close()
+        if self._sender_checks:
+            await self._sender_checks.end_sandboxes()
 
     async def close(self) -> None:
         """Wait for the messages in flight, then end the sandboxes."""

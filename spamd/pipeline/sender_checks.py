@@ -76,6 +76,9 @@ class SenderChecks:
             overrun,
         )
 
+    async def end_sandboxes(self) -> None:
+        await self._pool.close()
+
     async def close(self) -> None:
         if self._reporting:
             self._reporting.cancel()

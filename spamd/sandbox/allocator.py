@@ -4,6 +4,8 @@ import ctypes
 
 _BLOCK_BYTES = 8 * 1024 * 1024
 _M_ARENA_MAX = -8
+# Found now, because the dynamic loader is not safe to call after a process with threads has forked.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def keep_freed_memory() -> None:
@@ -17,8 +19,8 @@ def keep_freed_memory() -> None:
 
 def release_freed_memory() -> None:
     """Give the heap's free pages back to the kernel. Unasked, glibc does so only at the heap's end."""
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
+    if _malloc_trim:
+        _malloc_trim(0)
 
 
 def use_one_arena() -> None:

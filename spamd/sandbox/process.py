@@ -183,8 +183,8 @@ def _cause_of_death(signal_number: int | None, seconds: float) -> str:
 def _serve(work: Callable[[Iterable[Job]], list[Result]], connection: socket.socket) -> NoReturn:
     try:
         _confine(connection.fileno())
-        release_freed_memory()  # or we would keep a copy of each free page that the parent reuses
         keep_freed_memory()
+        release_freed_memory()  # or we would keep a copy of each free page that the parent reuses
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         starting_size = _address_space()
         while True:

@@ -12,6 +12,7 @@ from benchmarks.speed import meters
 from spamd.store.folders import Bookmark
 from spamd.store.store import open_store
 from tests.support import mail
+from tests.support.dns import DnsServer
 from tests.support.imap import Proxy, User, journal_of, lessons_of
 
 _accounts = itertools.count()
@@ -90,11 +91,13 @@ def test_only_new_spam_is_moved_and_what_is_put_back_stays(account):
 
 
 def test_no_sandbox_is_kept_between_messages(account):
-    account.serve()
-    learner = account.site.children()[0]
-    for _ in range(2):
-        account.settle()
-        account.site.wait(lambda: meters.family(learner) == [learner])
+    with DnsServer([]) as dns:
+        account.site.configure(dns={"resolver": dns.address})  # sender checks have sandboxes of their own
+        account.serve()
+        learner = account.site.children()[0]
+        for _ in range(2):
+            account.settle()
+            account.site.wait(lambda: meters.family(learner) == [learner])
 
 
 def test_a_dry_run_says_what_it_would_move(account):
