@@ -20,7 +20,6 @@ from benchmarks.speed import meters
 from benchmarks.taught import by_label, taught_by, trained_on
 from spamd.admin.sweep import Sweeper
 from spamd.admin.unread_mover import UnreadMover
-from spamd.evaluation.memory_model import Arrival
 from spamd.mailboxes.recall import identity_pool
 from spamd.model.lessons import LabelSource
 from spamd.model_state import FixedModelState
@@ -74,12 +73,9 @@ def measure_guard(reports):
     ham, spam = by_label(public("spamassassin"))
     known, unread, others = spam[:KNOWN_SPAM], spam[-UNREAD_SPAM:], spam[KNOWN_SPAM:-UNREAD_SPAM]
     taught = trained_on(ham[:LEARNED] + known)
-    missed = [each for each, is_flagged in zip(unread, taught.flagged(unread), strict=True) if not is_flagged]
     marked = [salted([example], draw)[0] for draw, example in enumerate(islice(cycle(others), reports), 1)]
     sweeper = in_memory.Sweeper(taught.model, {each.identity: each.features for each in marked}.get)
-    arrivals = [Arrival(example.features, "reader@example.org") for example in missed]
-    for example, arrival, (_, decision) in zip(missed, arrivals, taught.model.judge(arrivals), strict=True):
-        sweeper.watch(example.identity, example.identity, arrival, decision, now=0)
+    sweeper.deliver(unread, "reader@example.org", now=0)
     for start in range(0, reports, MARKS_PER_USER):
         marks = marked[start : start + MARKS_PER_USER]
         lessons = taught_by(f"user{start}@example.org", marks, LabelSource.CORRECTION)

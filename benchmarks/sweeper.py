@@ -46,6 +46,13 @@ class Sweeper:
     def watch(self, key, identity, arrival, decision, now):
         self._watched[key] = Delivery(identity, arrival, decision, now)
 
+    def deliver(self, examples, user, now):
+        """Judge the examples for this user, and watch each by its identity."""
+        arrivals = [Arrival(example.features, user) for example in examples]
+        judgements = self._model.judge(arrivals)
+        for example, arrival, (_, decision) in zip(examples, arrivals, judgements, strict=True):
+            self.watch(example.identity, example.identity, arrival, decision, now)
+
     def hear(self, teachings, now):
         """Take note of what the model has just been taught."""
         for teaching in teachings:

@@ -1,7 +1,6 @@
 """The daemon: its throughput beside the peers', and its latency and memory with a large store."""
 
 import re
-import shutil
 import statistics
 import time
 from collections import defaultdict
@@ -15,7 +14,7 @@ from benchmarks import load, peers
 from benchmarks.speed import meters
 from benchmarks.speed.meters import ONE_CORE
 from benchmarks.speed.workload import (
-    DEFAULT_MODEL,
+    copy_of,
     everything_on,
     jobs,
     relaying,
@@ -27,7 +26,6 @@ from benchmarks.speed.workload import (
 from spamd.store.ledger import Selection
 from spamd.store.store import open_store
 from tests.support import mail
-from tests.support.site import Site
 
 TRIES = 2
 ROUNDS = 3
@@ -66,10 +64,11 @@ def throughput(folder, _sizes):
                 ("two workers", [], 2),
             ):
                 rounds[BAYES].append(speed(*peer, jobs(load.http)))
-                site = _copy_of(trained, folder / "turn")
+                # A new site each time, or its first sweep would judge the mail of all earlier turns.
+                site = copy_of(trained, folder / "turn", **everything_on())
                 with serving(site, *wrapper, listen=f"spamc://127.0.0.1:{site.port}", workers=workers):
                     rounds[f"spamc, {name}"].append(speed(site.port, [site.process.pid], jobs(load.spamc)))
-                site = _copy_of(trained, folder / "turn")
+                site = copy_of(trained, folder / "turn", **everything_on())
                 with relaying(site, sink, *wrapper, workers=workers):
                     rounds[f"relay, {name}"].append(speed(site.port, [site.process.pid], jobs(load.smtp)))
     bayes = statistics.median_low(rounds[BAYES])
@@ -84,14 +83,6 @@ def throughput(folder, _sizes):
         print(f"SpamAssassin: {speed(*peer, jobs(load.spamc)[::30], clients=2, tries=1)}")
 
 
-def _copy_of(trained, path):
-    """Return a site with no journal yet, or its first sweep would judge the mail of all earlier turns."""
-    shutil.rmtree(path, ignore_errors=True)
-    site = Site(path, model=DEFAULT_MODEL, learn={"interval": 60}, **everything_on())
-    shutil.copytree(trained.store.parent, site.store.parent)
-    return site
-
-
 def rspamd_with_rules(folder):
     with peers.rspamd_with_rules(folder / "rules", stream()[::6]) as peer:
         return str(speed(*peer, jobs(load.http)))
@@ -103,8 +94,7 @@ def journal(folder, _sizes):
     with load.sink() as sink, ExitStack() as stack:
         sites = {}
         for name, settings in (("off", {"journal": "off"}), ("on", {})):
-            site = sites[name] = Site(folder / f"journal-{name}", model=DEFAULT_MODEL, learn={"interval": 60})
-            shutil.copytree(trained.store.parent, site.store.parent)
+            site = sites[name] = copy_of(trained, folder / f"journal-{name}")
             stack.enter_context(relaying(site, sink, **settings))
             load.rate(site.port, deliveries[-JOURNAL_TURN:])
         before = {name: meters.processor_seconds(site.process.pid) for name, site in sites.items()}
@@ -164,6 +154,7 @@ def _latencies(site, sink, deliveries, per_second):
         f"{learning / alone:.1f}x that at rest"
     )
     refit = site.wait(lambda: re.search("model refitted.*", site.log), 900)
+    site.wait_for_learner()  # which then puts the new model to use, and frees the old one
     print(f"{refit[0]}; the learner's peak: {meters.peak_megabytes(site.children()[0]):.0f} MB")
 
 

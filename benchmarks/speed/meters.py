@@ -81,6 +81,11 @@ def peak_megabytes(pid):
     return _megabytes(f"/proc/{pid}/status", "VmHWM")
 
 
+def heap_megabytes(pid):
+    """Of this process alone: what it has in memory that no file backs."""
+    return _megabytes(f"/proc/{pid}/status", "RssAnon")
+
+
 def _megabytes(path, key):
     try:
         kilobytes = Path(path).read_text().partition(f"\n{key}:")[2].split()

@@ -1,17 +1,15 @@
 """What ten thousand rules of every kind cost the daemon, against none."""
 
 import random
-import shutil
 from contextlib import ExitStack
 from email import message_from_bytes
 
 from benchmarks import load
 from benchmarks.speed import meters
-from benchmarks.speed.workload import DEFAULT_MODEL, jobs, relaying, stream, trained_site
+from benchmarks.speed.workload import copy_of, jobs, relaying, stream, trained_site
 from spamd.admin import rules
 from spamd.evidence.signs import SIGNS
 from spamd.store.store import open_store
-from tests.support.site import Site
 
 RULES = 10_000
 TURN = 250  # messages
@@ -23,8 +21,7 @@ def cost(folder, _sizes):
     with load.sink() as sink, ExitStack() as stack:
         sites = {}
         for count in (0, RULES):
-            site = sites[count] = Site(folder / f"rules-{count}", model=DEFAULT_MODEL, learn={"interval": 60})
-            shutil.copytree(trained.store.parent, site.store.parent)
+            site = sites[count] = copy_of(trained, folder / f"rules-{count}")
             add_rules(site, count)
             stack.enter_context(relaying(site, sink))
             load.rate(site.port, deliveries[-TURN:])

@@ -5,7 +5,6 @@ Times are processor time unless they say otherwise, since the machine's other wo
 """
 
 import random
-import shutil
 import time
 import timeit
 from functools import partial
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 from benchmarks import journal, load
 from benchmarks.speed import meters
 from benchmarks.speed.rules import add_rules
-from benchmarks.speed.workload import DEFAULT_MODEL, everything_on, recent, relaying, stream, trained_site
+from benchmarks.speed.workload import copy_of, everything_on, recent, relaying, stream, trained_site
 from spamd.admin import rules
 from spamd.admin.logins import Logins
 from spamd.model.lessons import LabelSource
@@ -25,7 +24,7 @@ from spamd.store.store import open_store
 from tests.support import mail, passing
 from tests.support.console import PASSWORD, Visitor, with_console
 from tests.support.models import teachings
-from tests.support.site import COMMAND, Site
+from tests.support.site import COMMAND
 
 LESSONS, CORRESPONDENT_KEYS = 2, 100  # of each user
 RELAYED, NEWLY_HELD, EXPIRED = 500, 200, 100  # messages
@@ -57,8 +56,7 @@ def growth(folder, _sizes):
 
 def build(path, trained, sizes):
     domains = {journal.user(number).partition("@")[2]: {} for number in range(journal.DOMAINS)}
-    site = Site(path, model=DEFAULT_MODEL, learn={"interval": 60}, journal={"keep": "60d"}, domains=domains)
-    shutil.copytree(trained.store.parent, site.store.parent)
+    site = copy_of(trained, path, journal={"keep": "60d"}, domains=domains)
     with_console(site).configure(**everything_on() | {"console": site.console_url})
     Logins(site.config).set_password("user", PASSWORD, user=journal.user(0))
     add_rules(site, sizes.rules)

@@ -70,6 +70,14 @@ def trained_site(folder, count):
     return site
 
 
+def copy_of(trained, path, **settings):
+    """Return a new site at `path` that has learned what `trained` has."""
+    shutil.rmtree(path, ignore_errors=True)
+    site = Site(path, model=DEFAULT_MODEL, learn={"interval": 60}, **settings)
+    shutil.copytree(trained.store.parent, site.store.parent)
+    return site
+
+
 @contextmanager
 def serving(site, *wrapper, **settings):
     try:

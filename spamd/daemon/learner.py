@@ -82,9 +82,7 @@ def run(context: Context, _: Sequence[Listener]) -> None:
 
 def _start_threads(context: Context) -> tuple[Poller, SorterThreads]:
     config = context.config.get()
-    # The sorters come first: they import modules, and a sandbox that a poller forked meanwhile could hang.
-    sorting = SorterThreads(config, context.state, context.counters, dry_run=context.dry_run)
-    return Poller(config), sorting
+    return Poller(config), SorterThreads(config, context.state, context.counters, dry_run=context.dry_run)
 
 
 def _source_conditions(config: Config, poller: Poller, sorting: SorterThreads) -> Iterator[health.Condition]:

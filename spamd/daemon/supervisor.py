@@ -100,10 +100,11 @@ class Supervisor:
         for_console = [bind(config.console.endpoint)] if config.console else []
         self._listeners = for_mail + for_web + for_console
         self._share_health(config)
+        # Before any fork, so that no sandbox loads these again, or is forked while a thread is loading them.
+        features.preload()
+        extract.preload()
         self._add("the learner", learner.run, [])
         deadline = time.monotonic() + _MODEL_WAIT
-        features.preload()  # once, here, and not in each sandbox
-        extract.preload()
         while not self._is_learner_ready() and time.monotonic() < deadline:
             time.sleep(0.005)
         if for_web:

@@ -19,8 +19,6 @@ from typing import NamedTuple
 from spamd.config import Config
 from spamd.config.settings import Source
 from spamd.errors import FolderError, SpamdError, StoreError
-from spamd.evidence import features
-from spamd.mail import extract
 from spamd.mailboxes.folder_names import FolderNames
 from spamd.mailboxes.folders import NOT_JUNK_KEYWORD, READ, FolderRole
 from spamd.mailboxes.imap import login
@@ -239,9 +237,6 @@ class SorterThreads:
             for source in config.learn.sources
             if source.sort
         ]
-        if self._threads:  # once, here, and not in each message's sandbox
-            features.preload()
-            extract.preload()
         for thread in self._threads:
             thread.start()
 

@@ -4,8 +4,10 @@ import ctypes
 
 _BLOCK_BYTES = 8 * 1024 * 1024
 _M_ARENA_MAX = -8
+_libc = ctypes.CDLL(None)
 # Found now, because the dynamic loader is not safe to call after a process with threads has forked.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_malloc_trim = getattr(_libc, "malloc_trim", None)
+_mallopt = getattr(_libc, "mallopt", None)
 
 
 def keep_freed_memory() -> None:
@@ -30,5 +32,5 @@ def use_one_arena() -> None:
     ran in it, such as a refit, and a sandbox that is forked later holds a copy of them all.
     The workers run no such jobs, and answer more slowly with one arena.
     """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+    if _mallopt:
+        _mallopt(_M_ARENA_MAX, 1)

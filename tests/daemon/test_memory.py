@@ -1,8 +1,10 @@
 """What keeps the daemon's memory level. The soak test measures the level itself."""
 
+import os
 import re
 from pathlib import Path
 
+from benchmarks.speed import meters
 from spamd.sandbox.process import Sandbox
 
 ARENA_BYTES = 64 * 1024 * 1024
@@ -25,16 +27,12 @@ def test_the_learners_threads_share_their_freed_memory(trained):
     trained.wait(lambda: thread_arenas(worker) > 0)  # so arenas are found where they exist
 
 
-def resident_megabytes():
-    return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
 def test_a_sandbox_keeps_no_copy_of_what_its_parent_has_freed():
     blocks = [b"x" * 50_000 for _ in range(2000)]
     blocks = blocks[99::100]  # these few keep the heap from shrinking
-    sandbox = Sandbox(lambda jobs: [resident_megabytes() for _ in jobs])
+    sandbox = Sandbox(lambda jobs: [meters.heap_megabytes(os.getpid()) for _ in jobs])
     try:
         [in_sandbox] = sandbox.run([None], seconds=2)
     finally:
         sandbox.close()
-    assert in_sandbox < resident_megabytes() - 50
+    assert in_sandbox < meters.heap_megabytes(os.getpid()) - 50

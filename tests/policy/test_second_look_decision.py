@@ -9,7 +9,6 @@ import pytest
 from benchmarks.featurized import CONFIG, featurized, public
 from benchmarks.sweeper import Event, Sweeper, UnguardedSweeper
 from benchmarks.taught import TaughtModel, by_label, taught_by
-from spamd.evaluation.memory_model import Arrival
 from spamd.model.lessons import OPERATOR, LabelSource, Lesson
 from spamd.model.odds import logit
 from spamd.model.scoring import Assessment
@@ -177,13 +176,10 @@ class Office:
     def __init__(self, training, unread):
         self._model = TaughtModel(taught_by(OPERATOR, training))
         self._features = {example.identity: example.features for example in public("spamassassin")}
-        arrivals = [Arrival(example.features, READER) for example in unread]
-        judgements = self._model.model.judge(arrivals)
         self._sweepers = [kind(self._model.model, self._features.get) for kind in (Sweeper, UnguardedSweeper)]
         for sweeper in self._sweepers:
             sweeper._moves_allowed = lambda now: math.inf
-            for example, arrival, (_, decision) in zip(unread, arrivals, judgements, strict=True):
-                sweeper.watch(example.identity, example.identity, arrival, decision, ARRIVED)
+            sweeper.deliver(unread, READER, ARRIVED)
 
     def moves_after(self, lessons):
         """Return how many copies move, and how many would without the guard."""
