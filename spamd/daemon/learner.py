@@ -182,6 +182,7 @@ class ModelFollower:
         self._config, self._state, self._counters = context.config, context.state, context.counters
         self._snapshot = snapshot_of(self._config.get())
         self._edition: str | None = None  # that we saved or took up last
+        self._saving = threading.Lock()  # held until the edition of a refit's new snapshot is noted as ours
         self._model: FittedModel | None = None
         self._refit: Future[FittedModel | None] | None = None
         self._is_saved = True
@@ -191,12 +192,14 @@ class ModelFollower:
 
     def take_up_snapshot(self, store: Store | None) -> None:
         """Load a new snapshot. This needs no store, so mail is judged while the store is down."""
-        edition = self._snapshot.edition()
-        if edition != self._edition or not self._has_looked:
+        with self._saving:
+            edition = self._snapshot.edition()
+            if edition == self._edition and self._has_looked:
+                return
             self._edition, self._has_looked = edition, True
-            stored = self._snapshot.load()
-            if stored and is_of_store_in_use(stored[1]):
-                self._publish(FittedModel(*stored), store)
+        stored = self._snapshot.load()
+        if stored and is_of_store_in_use(stored[1]):
+            self._publish(FittedModel(*stored), store)
 
     def follow(self, store: Store) -> None:
         """Apply new lessons, and start a refit or save a snapshot if one is due. Raises StoreError."""
@@ -278,10 +281,11 @@ class ModelFollower:
                 return None
             with open_store(config) as store:
                 fitted = follower.refit(store, config)
-            if edition := follower.save(config, fitted):
-                self._edition = edition
-            else:
-                self._is_saved = False  # so that saving is tried again, and its warning ends
+            with self._saving:
+                if edition := follower.save(config, fitted):
+                    self._edition = edition
+                else:
+                    self._is_saved = False  # so that saving is tried again, and its warning ends
         return fitted
 
 

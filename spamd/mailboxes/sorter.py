@@ -128,7 +128,10 @@ class Sorter:
         self._save(store, bookmark._replace(uid=max(bookmark.uid, selected.last_uid), looked=looked))
 
     def end_sandboxes(self) -> None:
-        """Each idle one would keep a copy of the learner's memory."""
+        """Each idle one would keep a copy of the learner's memory.
+
+        The pools do not end idle sandboxes themselves, since the workers and the library need theirs warm.
+        """
         self._pool.close()
         self._pipeline.end_sandboxes()
 

@@ -2,10 +2,17 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 from benchmarks.speed import meters
+from spamd.daemon.context import Context
+from spamd.daemon.learner import ModelFollower
 from spamd.sandbox.process import Sandbox
+from spamd.store.ledger import Selection
+from spamd.store.snapshot import Snapshot
+from spamd.store.store import open_store
+from tests.support.waiting import eventually
 
 ARENA_BYTES = 64 * 1024 * 1024
 
@@ -36,3 +43,32 @@ def test_a_sandbox_keeps_no_copy_of_what_its_parent_has_freed():
     finally:
         sandbox.close()
     assert in_sandbox < meters.heap_megabytes(os.getpid()) - 50
+
+
+def test_the_learner_does_not_load_the_snapshot_that_its_refit_is_saving(trained, monkeypatch):
+    context = Context(trained.config, None, processes=1)
+    follower, loaded = ModelFollower(context), []
+    save, load = Snapshot.save, Snapshot.load
+
+    def save_and_be_slow_to_return(snapshot, *model):
+        edition = save(snapshot, *model)
+        time.sleep(0.5)
+        return edition
+
+    def load_and_note(snapshot):
+        loaded.append(snapshot.edition())
+        return load(snapshot)
+
+    monkeypatch.setattr(Snapshot, "save", save_and_be_slow_to_return)
+    monkeypatch.setattr(Snapshot, "load", load_and_note)
+    with open_store(trained.config) as store:
+        _, (first, *_) = store.ledger.taught_messages()
+        store.ledger.forget(Selection([first.identity]))  # forgetting starts a refit
+
+        def step():
+            follower.take_up_snapshot(store)
+            follower.follow(store)
+            return context.counters.total("refits")
+
+        eventually(step)
+    assert len(loaded) == 1  # at the start
