@@ -175,7 +175,7 @@ class ModelFollower:
     """Keeps the workers' model in step with the ledger, and with the snapshots that commands save.
 
     A command that trains or forgets saves a snapshot, with a new edition. We take up any edition that is
-    not our own, and never save over one that we have not taken up.
+    not our own. A refit that was already under way may then replace it, and catches up from the ledger.
     """
 
     def __init__(self, context: Context) -> None:
@@ -220,7 +220,7 @@ class ModelFollower:
         if self._needs_refit(current) and not self._refit and self._next_refit.every(_REFIT_PAUSE):
             self._refit = Future()
             threading.Thread(target=self._run_refit, args=(self._refit,), daemon=True).start()
-        if self._next_save.every(_SAVE_SECONDS):
+        if not self._refit and self._next_save.every(_SAVE_SECONDS):  # a refit saves a better model
             self.save()
 
     def save(self) -> None:
