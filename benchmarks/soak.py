@@ -19,6 +19,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.speed import meters
 from spamd.store.store import open_store
@@ -33,7 +34,7 @@ LARGE_EVERY = 500
 CAMPAIGN_EVERY, HELD_BY_RULE_EVERY = 47, 53  # primes, so that all users get some
 RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
 LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
-TOLERATED_GROWTH = 1.1
+TOLERATED_GROWTH, TOLERATED_PEAK_GROWTH = 1.1, 1.15
 
 HAMS = mail.hams(300, seed=11)
 SAMPLES = HAMS + mail.spams(100, seed=12)
@@ -159,8 +160,39 @@ class Chain:
             return store._database.value("SELECT count(*) FROM journal_outcomes WHERE moved_to IS NOT NULL")
 
 
+class Memory(NamedTuple):
+    """In megabytes."""
+
+    total: float  # with the sandboxes
+    heaps: list[float]  # of the supervisor and each of its children
+
+    @classmethod
+    def of(cls, site):
+        supervisor = site.process.pid
+        heaps = [meters.heap_megabytes(pid) for pid in (supervisor, *site.children())]
+        return cls(meters.megabytes(supervisor), heaps)
+
+    def __str__(self):
+        return f"{self.total:.0f} MB in all; heaps of {', '.join(f'{heap:.0f}' for heap in self.heaps)} MB"
+
+
+def level_of(readings):
+    """Return the highest total, and the median of each heap.
+
+    A median of the total would show only how often the learner had one sandbox at work, and how often two.
+    """
+    heaps = zip(*(reading.heaps for reading in readings), strict=True)
+    return Memory(max(reading.total for reading in readings), list(map(median, heaps)))
+
+
+def has_grown(earlier, later):
+    return later.total > TOLERATED_PEAK_GROWTH * earlier.total or any(
+        after > TOLERATED_GROWTH * before for before, after in zip(earlier.heaps, later.heaps, strict=True)
+    )
+
+
 def run_rounds(chain, messages, kills):
-    """Return how many messages were refused, and the daemon's megabytes after each round."""
+    """Return how many messages were refused, and the daemon's memory after each round."""
     site, rng, rounds = chain.site, random.Random(0), range(-(-messages // ROUND))
     kills_by_round = Counter(rng.choices(rounds[: len(rounds) // 2], k=kills))
     refused, memory, started = 0, [], time.monotonic()
@@ -179,9 +211,9 @@ def run_rounds(chain, messages, kills):
             chain.read_mail()
             refused += sum(sender.result() for sender in senders)
             chain.postfix.wait(lambda: time.sleep(0.5) or chain.postfix.queued() < ROUND // 2, 1800)
-            memory.append(meters.megabytes(site.process.pid))
+            memory.append(Memory.of(site))
             seconds = time.monotonic() - started
-            print(f"{numbers.stop:,} sent after {seconds:.0f} s; {memory[-1]:.0f} MB", file=sys.stderr)
+            print(f"{numbers.stop:,} sent after {seconds:.0f} s; {memory[-1]}", file=sys.stderr)
     return refused, memory
 
 
@@ -230,21 +262,19 @@ def soak(site, messages, kills):
         copies, listed_ids, damaged = stored_mail(chain.dovecot)
         moves, bounced = chain.second_look_moves(), refused + chain.postfix.log.count("status=bounced")
     lost, quarter = messages - len(copies), len(memory) // 4
-    # Medians, because it is chance whether a reading falls into the brief peak of a refit.
-    earlier, later = median(memory[-2 * quarter : -quarter]), median(memory[-quarter:])
+    earlier, later = level_of(memory[-2 * quarter : -quarter]), level_of(memory[-quarter:])
     print(
         f"{messages:,} sent, {kills} kills; {released_meanwhile:,} released meanwhile and "
         f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
         f"{moves:,} moved by a second look\n"
         f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
-        f"median memory: {earlier:.0f} MB in the third quarter, {later:.0f} MB in the fourth; "
-        f"highest reading {max(memory):.0f} MB"
+        f"third quarter: at most {earlier}\nfourth quarter: at most {later}"
     )
     faults = {
         "mail was lost, damaged or bounced": lost or damaged or bounced,
         # A kill just after a digest's last byte has its messages listed again.
         "digests listed mail again": repeating_digests(listed_ids) > kills,
-        "memory grew": later > TOLERATED_GROWTH * earlier,
+        "memory grew": has_grown(earlier, later),
         "the daemon or a release logged a traceback": "Traceback" in site.log + chain.release_log.read_text(),
         "a process of the daemon died by itself": died,
         "releases or digests are missing": not (released_meanwhile and any(listed_ids)),
