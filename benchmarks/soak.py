@@ -34,7 +34,7 @@ LARGE_EVERY = 500
 CAMPAIGN_EVERY, HELD_BY_RULE_EVERY = 47, 53  # primes, so that all users get some
 RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
 LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
-TOLERATED_GROWTH, TOLERATED_PEAK_GROWTH = 1.1, 1.15
+TOLERATED_GROWTH = 1.1
 
 HAMS = mail.hams(300, seed=11)
 SAMPLES = HAMS + mail.spams(100, seed=12)
@@ -161,34 +161,41 @@ class Chain:
 
 
 class Memory(NamedTuple):
-    """In megabytes."""
+    """In megabytes. Each of the learner's sandboxes copies its heap, and they come and go."""
 
-    total: float  # with the sandboxes
+    total: float
+    lasting: float  # without the learner's sandboxes
     heaps: list[float]  # of the supervisor and each of its children
 
     @classmethod
     def of(cls, site):
-        supervisor = site.process.pid
-        heaps = [meters.heap_megabytes(pid) for pid in (supervisor, *site.children())]
-        return cls(meters.megabytes(supervisor), heaps)
+        supervisor, children = site.process.pid, site.children()
+        _, *sandboxes = meters.family(children[0])
+        total = meters.megabytes(supervisor)
+        lasting = total - sum(map(meters.megabytes, sandboxes))
+        return cls(total, lasting, list(map(meters.heap_megabytes, [supervisor, *children])))
+
+    def figures(self):
+        return [self.total, self.lasting, *self.heaps]
 
     def __str__(self):
-        return f"{self.total:.0f} MB in all; heaps of {', '.join(f'{heap:.0f}' for heap in self.heaps)} MB"
+        heaps = ", ".join(f"{heap:.0f}" for heap in self.heaps)
+        return f"{self.total:.0f} MB, or {self.lasting:.0f} without the learner's sandboxes; heaps {heaps}"
 
 
 def level_of(readings):
-    """Return the highest total, and the median of each heap.
+    """Return the highest total, and the medians of the rest.
 
     A median of the total would show only how often the learner had one sandbox at work, and how often two.
     """
-    heaps = zip(*(reading.heaps for reading in readings), strict=True)
-    return Memory(max(reading.total for reading in readings), list(map(median, heaps)))
+    totals, lasting, heaps = zip(*readings, strict=True)
+    by_process = zip(*heaps, strict=False)  # one is missing if it has died, which is a fault of its own
+    return Memory(max(totals), median(lasting), list(map(median, by_process)))
 
 
 def has_grown(earlier, later):
-    return later.total > TOLERATED_PEAK_GROWTH * earlier.total or any(
-        after > TOLERATED_GROWTH * before for before, after in zip(earlier.heaps, later.heaps, strict=True)
-    )
+    pairs = zip(earlier.figures(), later.figures(), strict=False)
+    return any(after > TOLERATED_GROWTH * before for before, after in pairs)
 
 
 def run_rounds(chain, messages, kills):
@@ -268,7 +275,7 @@ def soak(site, messages, kills):
         f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
         f"{moves:,} moved by a second look\n"
         f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
-        f"third quarter: at most {earlier}\nfourth quarter: at most {later}"
+        f"the highest total, and medians of the rest:\nthird quarter: {earlier}\nfourth quarter: {later}"
     )
     faults = {
         "mail was lost, damaged or bounced": lost or damaged or bounced,
