@@ -4,8 +4,8 @@ import re
 import statistics
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -153,6 +153,11 @@ def _latencies(site, sink, deliveries, per_second):
         f"p99 while learning: {learning / without_spamd:.1f}x that without spamd, "
         f"{learning / alone:.1f}x that at rest"
     )
+    most = meters.most_megabytes_during(partial(_finish_refit, site), site.process.pid)
+    print(f"the whole daemon, until the refit is in use: {most:.0f} MB at most")
+
+
+def _finish_refit(site):
     refit = site.wait(lambda: re.search("model refitted.*", site.log), 900)
     site.wait_for_learner()  # which then puts the new model to use, and frees the old one
     print(f"{refit[0]}; the learner's peak: {meters.peak_megabytes(site.children()[0]):.0f} MB")
@@ -170,10 +175,5 @@ def _memory(site, deliveries):
         later.append(round(meters.megabytes(daemon)))
     print(f"the whole daemon, after each further {len(deliveries):,} messages: {later} MB")
     # This comes last, because the memory that a refit gives back would hide what the large messages take.
-    most = 0
-    with ThreadPoolExecutor() as threads:
-        sending = threads.submit(load.rate, site.port, [load.smtp(LARGE)] * 20)
-        while not wait([sending], timeout=0.05).done:
-            most = max(most, meters.megabytes(daemon))
-        sending.result()
+    most = meters.most_megabytes_during(partial(load.rate, site.port, [load.smtp(LARGE)] * 20), daemon)
     print(f"the whole daemon, with twenty 25 MB messages at once: {most:.0f} MB at most")

@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
@@ -14,6 +15,7 @@ ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 _USER_TIME, _CHILDRENS_SYSTEM_TIME = 11, 14  # in /proc/PID/stat, counted from after the name
 _READ_ATTEMPTS = 10
+_SAMPLE_SECONDS = 0.05
 
 
 class Run(NamedTuple):
@@ -74,6 +76,17 @@ def own_seconds():
 def megabytes(pid):
     """With all descendants. A page that processes share is divided among them."""
     return sum(_megabytes(f"/proc/{each}/smaps_rollup", "Pss") for each in family(pid))
+
+
+def most_megabytes_during(work, pid):
+    """The highest reading of `megabytes` while `work` runs."""
+    most = 0
+    with ThreadPoolExecutor() as threads:
+        working = threads.submit(work)
+        while not wait([working], timeout=_SAMPLE_SECONDS).done:
+            most = max(most, megabytes(pid))
+        working.result()
+    return most
 
 
 def peak_megabytes(pid):
