@@ -33,8 +33,10 @@ ROUND = 1000  # messages
 LARGE_EVERY = 500
 CAMPAIGN_EVERY, HELD_BY_RULE_EVERY = 47, 53  # primes, so that all users get some
 RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
+PROCESSES = ("supervisor", "learner", "metrics", "console", "worker")  # in the order that they start
 LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
-TOLERATED_GROWTH = 1.1
+TOLERATED_HEAP_GROWTH = 1.1
+TOLERATED_PEAK_GROWTH = 1.15  # more, because a peak is a single reading
 
 HAMS = mail.hams(300, seed=11)
 SAMPLES = HAMS + mail.spams(100, seed=12)
@@ -161,41 +163,40 @@ class Chain:
 
 
 class Memory(NamedTuple):
-    """In megabytes. Each of the learner's sandboxes copies its heap, and they come and go."""
+    """In megabytes."""
 
     total: float
-    lasting: float  # without the learner's sandboxes
-    heaps: list[float]  # of the supervisor and each of its children
+    heaps: dict[str, float]  # of the long-lived processes, by name
 
     @classmethod
     def of(cls, site):
         supervisor, children = site.process.pid, site.children()
-        _, *sandboxes = meters.family(children[0])
-        total = meters.megabytes(supervisor)
-        lasting = total - sum(map(meters.megabytes, sandboxes))
-        return cls(total, lasting, list(map(meters.heap_megabytes, [supervisor, *children])))
-
-    def figures(self):
-        return [self.total, self.lasting, *self.heaps]
+        # One is missing if it has died, which is a fault of its own.
+        pids = dict(zip(PROCESSES, [supervisor, *children], strict=False))
+        heaps = {name: meters.heap_megabytes(pid) for name, pid in pids.items()}
+        _, *sandboxes = meters.family(children[-1])
+        heaps["worker's largest sandbox"] = max(map(meters.heap_megabytes, sandboxes), default=0)
+        return cls(meters.megabytes(supervisor), heaps)
 
     def __str__(self):
-        heaps = ", ".join(f"{heap:.0f}" for heap in self.heaps)
-        return f"{self.total:.0f} MB, or {self.lasting:.0f} without the learner's sandboxes; heaps {heaps}"
+        heaps = ", ".join(f"{name} {heap:.0f}" for name, heap in self.heaps.items())
+        return f"{self.total:.0f} MB; heaps: {heaps}"
 
 
 def level_of(readings):
-    """Return the highest total, and the medians of the rest.
+    """Return the highest total, and the median of each heap.
 
-    A median of the total would show only how often the learner had one sandbox at work, and how often two.
+    The learner's sandboxes come and go, and each holds a copy of its heap. So a median of the total would
+    show only how often it had one at work, and how often two.
     """
-    totals, lasting, heaps = zip(*readings, strict=True)
-    by_process = zip(*heaps, strict=False)  # one is missing if it has died, which is a fault of its own
-    return Memory(max(totals), median(lasting), list(map(median, by_process)))
+    heaps = {name: median(each.heaps.get(name, 0) for each in readings) for name in readings[-1].heaps}
+    return Memory(max(each.total for each in readings), heaps)
 
 
 def has_grown(earlier, later):
-    pairs = zip(earlier.figures(), later.figures(), strict=False)
-    return any(after > TOLERATED_GROWTH * before for before, after in pairs)
+    return later.total > TOLERATED_PEAK_GROWTH * earlier.total or any(
+        later.heaps.get(name, 0) > TOLERATED_HEAP_GROWTH * heap for name, heap in earlier.heaps.items()
+    )
 
 
 def run_rounds(chain, messages, kills):
@@ -275,7 +276,7 @@ def soak(site, messages, kills):
         f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
         f"{moves:,} moved by a second look\n"
         f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
-        f"the highest total, and medians of the rest:\nthird quarter: {earlier}\nfourth quarter: {later}"
+        f"the highest total, and the median heaps:\nthird quarter: {earlier}\nfourth quarter: {later}"
     )
     faults = {
         "mail was lost, damaged or bounced": lost or damaged or bounced,
