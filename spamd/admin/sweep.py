@@ -61,7 +61,7 @@ class Sweeper:
         if not self._dry_run:
             self._mover.settle_interrupted(store)
         self._watch_new_mail(store)
-        self._mover.survey(store, self._untouched(store, _movable(store)))
+        self._mover.survey(store, self._close_touched(store, _movable(store)))
         copies = _movable(store)
         proposals, processor_seconds = self._judge(store, copies, stopping)
         if self._dry_run:
@@ -75,14 +75,15 @@ class Sweeper:
         now = time.time()
         since = max(self._watched_until - _LATE_ENTRY_SECONDS, now - UNREAD_SECONDS)
         for ids in store.unread.unwatched_entries(since):
-            store.unread.add(
-                [
-                    WatchedCopy(entry.id, outcome.user, entry.identity or b"", entry.time, place_of(outcome))
-                    for entry in store.journal.with_ids(ids)
-                    for outcome in entry.outcomes
-                    if self._may_be_moved(entry, outcome)
-                ]
-            )
+            copies = [
+                WatchedCopy(entry.id, outcome.user, entry.identity or b"", entry.time, place_of(outcome))
+                for entry in store.journal.with_ids(ids)
+                for outcome in entry.outcomes
+                if self._may_be_moved(entry, outcome)
+            ]
+            store.unread.add(copies)
+            # Most new mail has been read. Closing it page by page keeps it from being in memory all at once.
+            self._close_touched(store, copies)
         self._watched_until = now
 
     def _may_be_moved(self, entry: Entry, outcome: RecipientOutcome) -> bool:
@@ -97,8 +98,8 @@ class Sweeper:
         is_refused = (outcome.reply or "").startswith(("4", "5"))
         return outcome.action == "deliver" and not is_refused and not entry.is_from_milter(outcome)
 
-    def _untouched(self, store: Store, copies: Sequence[WatchedCopy]) -> list[WatchedCopy]:
-        """Return the copies that neither their user nor a recall has dealt with, and close the others."""
+    def _close_touched(self, store: Store, copies: Sequence[WatchedCopy]) -> list[WatchedCopy]:
+        """Close the copies that their user or a recall has dealt with, and return the others."""
         identities = {copy.identity for copy in copies}
         touched = store.unread.handled(identities)
         touched |= {
@@ -208,7 +209,7 @@ class Sweeper:
 
     def _move(self, store: Store, proposals: Sequence[Proposal]) -> None:
         # Judging takes a while, in which somebody may have dealt with a copy.
-        untouched = set(self._untouched(store, [copy for copy, _ in proposals]))
+        untouched = set(self._close_touched(store, [copy for copy, _ in proposals]))
         self._mover.move(store, [proposal for proposal in proposals if proposal.copy in untouched])
 
     def _log_dry_run(self, store: Store, proposals: Sequence[Proposal]) -> None:
