@@ -82,7 +82,7 @@ class Sweeper:
                 if self._may_be_moved(entry, outcome)
             ]
             store.unread.add(copies)
-            # Most new mail has been read. Closing it page by page keeps it from being in memory all at once.
+            # Closed a page at a time, or a backlog of mail that was read would all be in memory at once.
             self._close_touched(store, copies)
         self._watched_until = now
 

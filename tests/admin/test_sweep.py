@@ -413,22 +413,18 @@ def test_a_message_to_very_many_is_judged_in_parts_that_fit_the_sandbox(office, 
     assert office.store.unread.count(CopyStage.OPEN) == len(recipients)
 
 
-def test_mail_that_was_read_since_the_last_sweep_is_not_loaded_with_the_unread(office, monkeypatch):
+def test_a_backlog_of_read_mail_is_closed_a_page_at_a_time(office, monkeypatch):
     ann = office.user()
-    read = [office.deliver(ann, f"Read {number}", r"(\Seen)") for number in range(3)]
-    unread = office.deliver(ann, "Unread", sender="friend@example.net")
+    read = [office.deliver(ann, f"Read {number}", r"(\Seen)") for number in range(5)]
+    office.deliver(ann, "Unread", sender="friend@example.net")
     with office.store.transaction():
         office.store.unread.note_handled(ann.address, [entry.identity for entry in read])
-    loaded, copies_at = [], office.store.unread.at
-
-    def noting(*stages):
-        copies = copies_at(*stages)
-        loaded.extend(copies)
-        return copies
-
-    monkeypatch.setattr(office.store.unread, "at", noting)
-    office.start().sweep()
-    assert {copy.entry for copy in loaded} == {unread.id}
+    asked, handled = [], office.store.unread.handled
+    monkeypatch.setattr(office.store.unread, "handled", lambda page: asked.append(page) or handled(page))
+    monkeypatch.setattr("spamd.store.unread._PAGE", 2)
+    assert office.start().sweep().judged == 1
+    assert office.store.unread.count(CopyStage.CLOSED) == len(read)
+    assert max(map(len, asked)) == 2
 
 
 def test_what_is_missing_is_said(site):
