@@ -171,7 +171,7 @@ class Memory(NamedTuple):
     @classmethod
     def of(cls, site):
         supervisor, children = site.process.pid, site.children()
-        # One is missing if it has died, which is a fault of its own.
+        # The names are wrong once a process has died, which is a fault of its own.
         pids = dict(zip(PROCESSES, [supervisor, *children], strict=False))
         heaps = {name: meters.heap_megabytes(pid) for name, pid in pids.items()}
         _, *sandboxes = meters.family(children[-1])

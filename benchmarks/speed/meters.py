@@ -80,7 +80,7 @@ def megabytes(pid):
 
 def most_megabytes_during(work, pid):
     """The highest reading of `megabytes` while `work` runs."""
-    most = 0
+    most = megabytes(pid)
     with ThreadPoolExecutor() as threads:
         working = threads.submit(work)
         while not wait([working], timeout=_SAMPLE_SECONDS).done:
