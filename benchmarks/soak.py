@@ -2,7 +2,8 @@
 
 While each round of mail flows, users read what has come, digests go out, and the operator releases held mail
 and blocks a sender, whose unread mail a second look then moves. Some of the releasing commands are killed.
-The daemon is killed in the first half only, so that the second shows whether its memory is level.
+The daemon is killed in the first quarter only. The last daemon's heaps fill in the second, and the third and
+fourth show whether its memory is level. A run much shorter than the default still compares filling heaps.
 """
 
 import argparse
@@ -202,7 +203,7 @@ def has_grown(earlier, later):
 def run_rounds(chain, messages, kills):
     """Return how many messages were refused, and the daemon's memory after each round."""
     site, rng, rounds = chain.site, random.Random(0), range(-(-messages // ROUND))
-    kills_by_round = Counter(rng.choices(rounds[: len(rounds) // 2], k=kills))
+    kills_by_round = Counter(rng.choices(rounds[: len(rounds) // 4], k=kills))
     refused, memory, started = 0, [], time.monotonic()
     with ThreadPoolExecutor(SENDERS) as pool:
         for round_number in rounds:
@@ -293,7 +294,7 @@ def soak(site, messages, kills):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--messages", type=int, default=100_000)
+    parser.add_argument("--messages", type=int, default=160_000)
     parser.add_argument("--kills", type=int, default=25)
     options = parser.parse_args()
     if options.messages < 4 * ROUND:
