@@ -19,8 +19,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from statistics import median
 from typing import NamedTuple
+
+import numpy as np
 
 from benchmarks.speed import meters
 from spamd.store.store import open_store
@@ -36,6 +37,7 @@ CAMPAIGN_EVERY, HELD_BY_RULE_EVERY = 47, 53  # primes, so that all users get som
 RELEASED_EACH_ROUND, RELEASED_AT_ONCE = 50, 5000
 PROCESSES = ("supervisor", "learner", "metrics", "console", "worker")  # in the order that they start
 LESSONS_KEPT = 5000  # the model's memory grows with the ledger, up to this bound
+HEAP_PERCENTILE = 90
 TOLERATED_HEAP_GROWTH = 1.1
 TOLERATED_PEAK_GROWTH = 1.15  # more, because a peak is a single reading
 
@@ -185,12 +187,15 @@ class Memory(NamedTuple):
 
 
 def level_of(readings):
-    """Return the highest total, and the median of each heap.
+    """Return the highest total, and a high percentile of each heap.
 
-    The learner's sandboxes come and go, and each holds a copy of its heap. So a median of the total would
-    show only how often it had one at work, and how often two.
+    The learner's heap is larger during a refit, and its sandboxes come and go. So a median would show only
+    how much of the time it was busy, and that share grows with the mailboxes.
     """
-    heaps = {name: median(each.heaps.get(name, 0) for each in readings) for name in readings[-1].heaps}
+    heaps = {
+        name: np.percentile([each.heaps.get(name, 0) for each in readings], HEAP_PERCENTILE)
+        for name in readings[-1].heaps
+    }
     return Memory(max(each.total for each in readings), heaps)
 
 
@@ -277,7 +282,8 @@ def soak(site, messages, kills):
         f"{chain.released - released_meanwhile:,} at the end; {len(listed_ids):,} digests; "
         f"{moves:,} moved by a second look\n"
         f"lost {lost}, damaged {damaged}, bounced {bounced}, duplicates {copies.total() - len(copies)}\n"
-        f"the highest total, and the median heaps:\nthird quarter: {earlier}\nfourth quarter: {later}"
+        f"the highest total, and the {HEAP_PERCENTILE}th percentile of each heap:\n"
+        f"third quarter: {earlier}\nfourth quarter: {later}"
     )
     faults = {
         "mail was lost, damaged or bounced": lost or damaged or bounced,
