@@ -2,8 +2,8 @@
 
 While each round of mail flows, users read what has come, digests go out, and the operator releases held mail
 and blocks a sender, whose unread mail a second look then moves. Some of the releasing commands are killed.
-The daemon is killed in the first quarter only. The last daemon's heaps fill in the second, and the third and
-fourth show whether its memory is level. A run much shorter than the default still compares filling heaps.
+The daemon is killed in the first quarter only. A new daemon's memory grows fastest, so the second quarter is
+left out, and the third and fourth are compared.
 """
 
 import argparse
@@ -189,8 +189,8 @@ class Memory(NamedTuple):
 def level_of(readings):
     """Return the highest total, and a high percentile of each heap.
 
-    The learner's heap is larger during a refit, and its sandboxes come and go. So a median would show only
-    how much of the time it was busy, and that share grows with the mailboxes.
+    The learner's heap is larger during a refit, and its sandboxes come and go. So a median would move with
+    the share of the time that it is busy, which grows during a run.
     """
     heaps = {
         name: np.percentile([each.heaps.get(name, 0) for each in readings], HEAP_PERCENTILE)
