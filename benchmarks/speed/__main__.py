@@ -17,6 +17,7 @@ SECTIONS = {
     "large_store": daemons.large_store,
     "tenfold": tenfold.growth,
     "accounts": growth.accounts,
+    "large_inbox": growth.large_inbox,
     "cluster": growth.cluster,
 }
 

@@ -1,9 +1,10 @@
-"""Learning at a larger site: many accounts, many corrections, several daemons."""
+"""Learning at a larger site: many accounts, a large inbox, many corrections, several daemons."""
 
 import os
 import subprocess
 import threading
 import time
+import tracemalloc
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -47,6 +48,32 @@ def accounts(folder, sizes):
         kept = sorted(site.path.glob("mail/*/cur/*"))
         _one_correction(site, spamc_port, kept)
         _many_corrections(site, [path for path in kept if path.exists()][:MOVED_AT_ONCE])
+
+
+def large_inbox(folder, _sizes):
+    """Measure a pass that finds one new message among many that are known."""
+    for known in (10_000, 100_000):
+        site = _site_with_accounts(folder / f"inbox{known}", users=1, messages_each=0)
+        inbox = site.path / "mail/0"
+        _add_read_mail(inbox, range(known))
+        with open_store(site.config) as store:
+            _seconds_of_pass(site, store)
+            _add_read_mail(inbox, [known])
+            seconds = _seconds_of_pass(site, store)
+            _add_read_mail(inbox, [known + 1])
+            tracemalloc.start()  # in a pass of its own, because tracing is slow
+            _seconds_of_pass(site, store)
+            _, peak_bytes = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        print(f"one new message in an inbox of {known:,}: {seconds:.2f} s, {peak_bytes / 2**20:.0f} MB")
+
+
+def _add_read_mail(inbox, numbers):
+    for number in numbers:
+        # Named as Dovecot does, because the names are much of the memory.
+        name = f"1700000000.M{number:06}P12345.mail.example.org,S=25000,W=25500:2,S"
+        (inbox / "cur" / name).write_bytes(mail.message(f"Number {number}"))
+    time.sleep(1.1)  # a folder that has only just changed is read again
 
 
 def _site_with_accounts(path, users, messages_each):
