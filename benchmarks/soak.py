@@ -19,6 +19,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -125,6 +126,16 @@ class Chain:
                     if unread:
                         client.uid("STORE", unread.replace(b" ", b","), "+FLAGS.SILENT", r"\Seen")
 
+    def archive_mail(self, keep):
+        """Move all but each user's newest read messages to where neither Dovecot nor spamd looks."""
+        for home in self.dovecot.mail.glob("*/*/"):
+            archive = home / "Archive" / "cur"
+            archive.mkdir(parents=True, exist_ok=True)
+            # A file's name starts with the time of its delivery, and ends with S once it is read.
+            newest_first = sorted(home.glob("Maildir/**/cur/*:2,S"), key=attrgetter("name"), reverse=True)
+            for path in newest_first[keep:]:
+                path.rename(archive / path.name)
+
     def block_campaign(self, round_number):
         """Block its sender, and approve what earlier blocks call for, which may be past the daily limit."""
         self.site.run("block", campaign_domain(round_number))
@@ -205,7 +216,7 @@ def has_grown(earlier, later):
     )
 
 
-def run_rounds(chain, messages, kills):
+def run_rounds(chain, messages, kills, keep):
     """Return how many messages were refused, and the daemon's memory after each round."""
     site, rng, rounds = chain.site, random.Random(0), range(-(-messages // ROUND))
     kills_by_round = Counter(rng.choices(rounds[: len(rounds) // 4], k=kills))
@@ -223,6 +234,8 @@ def run_rounds(chain, messages, kills):
             if ids := chain.held_ids()[:RELEASED_EACH_ROUND]:
                 chain.release(ids, kill_after=rng.randint(1, 2 * len(ids)))
             chain.read_mail()
+            if keep is not None:
+                chain.archive_mail(keep)
             refused += sum(sender.result() for sender in senders)
             chain.postfix.wait(lambda: time.sleep(0.5) or chain.postfix.queued() < ROUND // 2, 1800)
             memory.append(Memory.of(site))
@@ -262,11 +275,11 @@ def repeating_digests(listed_ids):
     return repeating
 
 
-def soak(site, messages, kills):
+def soak(site, messages, kills, keep):
     """Return what went wrong."""
     with ExitStack() as stack:
         chain = Chain(site, stack)
-        refused, memory = run_rounds(chain, messages, kills)
+        refused, memory = run_rounds(chain, messages, kills, keep)
         chain.wait_for_queue()
         released_meanwhile = chain.released
         chain.release_all()
@@ -302,8 +315,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=160_000)
     parser.add_argument("--kills", type=int, default=25)
+    parser.add_argument("--keep", type=int, help="read messages left in each user's mailbox; by default, all")
     options = parser.parse_args()
     if options.messages < 4 * ROUND:
         parser.error(f"it takes {4 * ROUND:,} messages to read the memory in each quarter")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit("; ".join(soak(Site(scratch), options.messages, options.kills)) or None)
+        sys.exit("; ".join(soak(Site(scratch), options.messages, options.kills, options.keep)) or None)
