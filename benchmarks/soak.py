@@ -129,12 +129,13 @@ class Chain:
     def archive_mail(self, keep):
         """Move all but each user's newest read messages to where neither Dovecot nor spamd looks."""
         for home in self.dovecot.mail.glob("*/*/"):
-            archive = home / "Archive" / "cur"
-            archive.mkdir(parents=True, exist_ok=True)
+            maildir = home / "Maildir"
             # A file's name starts with the time of its delivery, and ends with S once it is read.
-            newest_first = sorted(home.glob("Maildir/**/cur/*:2,S"), key=attrgetter("name"), reverse=True)
+            newest_first = sorted(maildir.glob("**/cur/*:2,S"), key=attrgetter("name"), reverse=True)
             for path in newest_first[keep:]:
-                path.rename(archive / path.name)
+                archived = home / "Archive" / path.relative_to(maildir)
+                archived.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(archived)
 
     def block_campaign(self, round_number):
         """Block its sender, and approve what earlier blocks call for, which may be past the daily limit."""

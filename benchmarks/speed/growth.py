@@ -59,7 +59,9 @@ def large_inbox(folder, _sizes):
         with open_store(site.config) as store:
             _seconds_of_pass(site, store)
             _add_read_mail(inbox, [known])
-            seconds = _seconds_of_pass(site, store)
+            with patch.object(maildir, "read_message", wraps=maildir.read_message) as reading:
+                seconds = _seconds_of_pass(site, store)
+            assert reading.call_count == 1, reading.call_count
             _add_read_mail(inbox, [known + 1])
             tracemalloc.start()  # in a pass of its own, because tracing is slow
             _seconds_of_pass(site, store)
@@ -91,7 +93,8 @@ def _site_with_accounts(path, users, messages_each):
 
 def _seconds_of_pass(site, store):
     started = time.perf_counter()
-    poll(store, source_groups(site.config)[0])
+    result = poll(store, source_groups(site.config)[0])
+    assert not any(result.errors.values()), result.errors
     return time.perf_counter() - started
 
 
