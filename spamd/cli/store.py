@@ -121,6 +121,7 @@ def _rebuild_model(store: Store, config: Config) -> int:
     with snapshot.exclusive(wait=False), ProgressBar("Fitting") as bar:
         fitted = follower.refit(store, config, bar.update, cores())
         snapshot.save(*fitted)
+        snapshot.save_doubts(fitted.trainer)
     return len(fitted.trainer.counted)
 
 

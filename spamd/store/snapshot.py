@@ -130,7 +130,10 @@ class Snapshot:
                 path.unlink(missing_ok=True)
 
     def save(self, trainer: Trainer, position: LedgerPosition) -> str:
-        """Write the model, and return the new edition."""
+        """Write the model, and return the new edition.
+
+        The doubts are left alone, since the learner may have saved newer ones during a refit.
+        """
         edition = uuid.uuid4().hex
         header = _Header(self.recipe, position, trainer.progress)
         files.make_folder(self.path.parent)
@@ -148,7 +151,6 @@ class Snapshot:
             _add_array(archive, _TABLES, trainer.tables.buffer, extra=_PADDING)
             for name, array in arrays.items():
                 _add_array(archive, f"{name}.npy", array)
-        self.save_doubts(trainer)
         return edition
 
     def load(self) -> tuple[Trainer, LedgerPosition] | None:

@@ -80,7 +80,8 @@ def bring_up_to_date(
         model = refit(store, config, progress, workers)
     elif not thorough or model.position == saved_at:
         return model
-    save(config, model)
+    if save(config, model):
+        snapshot_of(config).save_doubts(model.trainer)
     return model
 
 

@@ -19,7 +19,7 @@ from spamd.model.lessons import EVERYONE, LabelSource
 from spamd.model.odds import logit
 from spamd.model.scoring import SIGN
 from spamd.store.store import open_store
-from spamd.training.follower import save
+from spamd.training.follower import after_teaching
 from tests.support import mail
 from tests.support.models import Model, features_of, prepared, teachings
 
@@ -54,7 +54,7 @@ def test_wrong_labels_are_seen_through_and_listed(tmp_path):
     lost, missed = model.mistakes(list(synthetic.stream(200, seed=9, noise=0.05)))
     assert lost == 0
     assert missed <= 12
-    save(config, model.fitted)
+    after_teaching(model.store, config)
     doubts = doubtful_labels(model.store, config, most=10)
     assert doubts.share == approx(0.06, abs=0.015)
     assert {doubt.lesson.identity for doubt in doubts.likeliest} <= {
