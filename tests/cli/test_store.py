@@ -9,5 +9,6 @@ def test_export_import_and_rebuild(trained):
     assert backup.stat().st_mode & 0o077 == 0
     assert "not empty" in trained.error("import", backup)
     trained.configure(store="moved/spamd.db").run("import", backup)
+    assert trained.status()["wrong_labels"] is not None
     assert "from 120 messages" in trained.output("rebuild")
     assert trained.classify([HAM])[0]["log_odds"] == before

@@ -45,5 +45,7 @@ def test_a_doubt_that_arose_during_a_refit_stays_listed_when_the_refit_ends(trai
         may_save.set()
         assert saved.wait(30)
         assert "bob@example.org" in doubted_owners()
+        [doubts_file] = trained.store.parent.glob("*.doubts")
+        doubts_file.unlink()  # so that taking up the refit has to write it
         eventually(lambda: follower.follow(store) or context.counters.total("refits"))
         assert "bob@example.org" in doubted_owners()
